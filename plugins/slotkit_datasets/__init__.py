@@ -1,0 +1,13 @@
+"""Data sets, as their publishers ship them or generated on demand."""
+
+import slotkit
+
+
+@slotkit.hookimpl
+def slotkit_register(registry: slotkit.Registry) -> None:
+    for name, target, summary in (
+        ("voc", "voc:VOC", "Pascal VOC 2012"),
+        ("folder", "folder:Folder", "Any folder of images"),
+        ("sprites", "sprites:Sprites", "Generated coloured shapes"),
+    ):
+        registry.add("dataset", name, f"slotkit_datasets.{target}", summary)

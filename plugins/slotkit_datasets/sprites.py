@@ -1,0 +1,83 @@
+"""Scenes of flat shapes on black, after Spriteworld as Brady et al. 2023 use it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import slotkit
+from slotkit.options import Count
+
+_SPLITS = ("train", "val", "test")
+_TRIANGLE_INRADIUS = 3**-0.75  # of an equilateral triangle with an area of 1
+
+
+class Sprites(slotkit.Dataset):
+    """Triangles, circles and squares of any hue, each covering `scale²` of the image.
+
+    `x` and `y` lie in [0.1, 0.8] and `scale` in [0.1, 0.15]. Later objects hide earlier ones.
+    The splits `train`, `val` and `test` share no scene.
+
+    Args:
+        scenes: How many there are in each split.
+        min_objects: The fewest in a scene.
+        max_objects: The most.
+    """
+
+    def __init__(
+        self,
+        *,
+        image_size: int,
+        split: str | None,
+        scenes: Count = 100_000,
+        min_objects: Count = 2,
+        max_objects: Count = 4,
+    ) -> None:
+        split = split or "train"
+        if split not in _SPLITS:
+            raise slotkit.unknown("split of sprites:", split, _SPLITS)
+        if min_objects > max_objects:
+            raise slotkit.SlotkitError("data.min_objects cannot be above data.max_objects.")
+        self.ids = [f"{split}-{index}" for index in range(scenes)]
+        self.image_size, self.max_objects = image_size, max_objects
+        random = np.random.default_rng(_SPLITS.index(split))
+        draws = torch.from_numpy(random.random((scenes, max_objects, 6), dtype=np.float32))
+        x, y, scale, hue, shape, count = draws.unbind(-1)
+        counts = min_objects + (count[:, :1] * (max_objects - min_objects + 1)).floor()
+        self.factors = {
+            "x": 0.1 + 0.7 * x,
+            "y": 0.1 + 0.7 * y,
+            "scale": 0.1 + 0.05 * scale,
+            "hue": hue,
+            "shape": (3 * shape).floor(),
+            "present": torch.arange(max_objects) < counts,
+        }
+
+    def inputs(self, indices: Sequence[int], views: Sequence[int]) -> Tensor:
+        coverage = self._coverage(indices, self.image_size)
+        turns = (6 * self.factors["hue"][list(indices), :, None] + torch.tensor([0, 4, 2])) % 6
+        colours = ((turns - 3).abs() - 1).clamp(0, 1)
+        images = coverage.new_zeros(len(indices), 3, self.image_size, self.image_size)
+        for colour, alpha in zip(colours.unbind(1), coverage.unbind(1), strict=True):
+            images.lerp_(colour[..., None, None], alpha[:, None])
+        return images
+
+    def truth(self, indices: Sequence[int], size: int) -> slotkit.Truth:
+        inside = self._coverage(indices, size) > 0.5
+        instances = (inside * torch.arange(1, inside.shape[1] + 1)[:, None, None]).amax(dim=1)
+        shapes = torch.nn.functional.pad(self.factors["shape"][list(indices)].long() + 1, (1, 0))
+        classes = shapes.gather(1, instances.flatten(1)).view_as(instances)
+        return slotkit.Truth(instances=instances, classes=classes)
+
+    def _coverage(self, indices: Sequence[int], size: int) -> Tensor:
+        """How much of each pixel each object covers, `B objects H W`, from its signed distance."""
+        f = {name: values[list(indices), :, None, None] for name, values in self.factors.items()}
+        centres = (torch.arange(size) + 0.5) / size
+        right, down = (centres - f["x"]).abs(), centres[:, None] - f["y"]
+        triangle = down.maximum(right * 3**0.5 / 2 - down / 2) - f["scale"] * _TRIANGLE_INRADIUS
+        circle = (right.square() + down.square()).sqrt() - f["scale"] / math.sqrt(math.pi)
+        square = right.maximum(down.abs()) - f["scale"] / 2
+        distance = triangle.where(f["shape"] == 0, circle.where(f["shape"] == 1, square))
+        return (0.5 - distance * size).clamp(0, 1) * f["present"]

@@ -1,0 +1,14 @@
+"""Decoders: from slots back to the target."""
+
+import slotkit
+
+
+@slotkit.hookimpl
+def slotkit_register(registry: slotkit.Registry) -> None:
+    for name, target, summary in (
+        ("mlp", "mlp:MLPDecoder", "Additive: an MLP at each position"),
+        ("broadcast", "convolutional:BroadcastDecoder", "Additive: convolutions for each slot"),
+        ("transformer", "transformer:TransformerDecoder", "Autoregressive"),
+        ("conv", "convolutional:ConvDecoder", "Convolutions over all slots together"),
+    ):
+        registry.add("decoder", name, f"slotkit_decoders.{target}", summary)

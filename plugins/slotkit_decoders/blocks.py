@@ -1,0 +1,69 @@
+"""One layer of the transformer decoder."""
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from slotkit.layers import attention, mlp, widened
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.to_qkv = nn.Linear(width, 3 * width, bias=False)
+        self.to_output = nn.Linear(width, width, bias=False)
+
+    def forward(self, tokens: Tensor, past: list[Tensor] | None) -> Tensor:
+        """Causal attention. With `past`, `tokens` is one new token, and `past` gains it."""
+        queries, keys, values = self.to_qkv(tokens).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        if past is not None:
+            if past:
+                keys, values = torch.cat([past[0], keys], 1), torch.cat([past[1], values], 1)
+            past[:] = keys, values
+        return self.to_output(attention(queries, keys, values, causal=past is None).flatten(2))
+
+
+class CrossAttention(nn.Module):
+    """Attention to the slots. They are few, so W_q and W_o fold into their keys and values."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.to_queries = nn.Linear(width, width, bias=False)
+        self.to_kv = nn.Linear(width, 2 * width, bias=False)
+        self.to_output = nn.Linear(width, width, bias=False)
+
+    def memory(self, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """Folded keys and values, each `B (heads K) width`."""
+        keys, values = self.to_kv(slots).unflatten(-1, (2, self.heads, -1)).unbind(2)
+        query_weights = self.to_queries.weight.unflatten(0, (self.heads, -1))
+        output_weights = self.to_output.weight.unflatten(1, (self.heads, -1))
+        keys = torch.einsum("bkhe,hed->bhkd", keys * keys.shape[-1] ** -0.5, query_weights)
+        values = torch.einsum("bkhe,dhe->bhkd", values, output_weights)
+        return keys.flatten(1, 2), values.flatten(1, 2)
+
+    def forward(self, tokens: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The update, and the attention `B heads K N`."""
+        weights = widened(keys @ tokens.mT).unflatten(1, (self.heads, -1)).softmax(dim=2)
+        return rearrange(weights, "b h k n -> b n (h k)").to(values.dtype) @ values, weights
+
+
+class Block(nn.Module):
+    """Pre-norm self-attention, cross-attention and MLP."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.norm_self, self.norm_cross, self.norm_mlp = (nn.LayerNorm(width) for _ in range(3))
+        self.self_attention = SelfAttention(width, heads)
+        self.cross_attention = CrossAttention(width, heads)
+        self.mlp = mlp([width, 4 * width, width])
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(
+        self, tokens: Tensor, memory: tuple[Tensor, Tensor], past: list[Tensor] | None
+    ) -> tuple[Tensor, Tensor]:
+        tokens = tokens + self.dropout(self.self_attention(self.norm_self(tokens), past))
+        update, weights = self.cross_attention(self.norm_cross(tokens), *memory)
+        tokens = tokens + self.dropout(update)
+        return tokens + self.dropout(self.mlp(self.norm_mlp(tokens))), weights

@@ -1,0 +1,115 @@
+"""The autoregressive decoder of SLATE (Singh et al. 2022) and DINOSAUR (Seitzer et al. 2023)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import slotkit
+from slotkit.layers import LearnedPositions, to_map, to_tokens
+from slotkit.options import Count, Share
+from slotkit_decoders.blocks import Block
+
+_PATCHES_A_SIDE = 16
+
+
+class TransformerDecoder(slotkit.Decoder):
+    """Predicts each token of the target from those before it, attending to the slots.
+
+    Its masks are the last layer's cross-attention, averaged over heads. Pixels are read in
+    patches, about 16 to a side.
+
+    Args:
+        width: By default the target's width for tokens, and 192 for pixels.
+        layers: Transformer layers.
+        heads: Attention heads.
+        dropout: On each residual branch.
+        position_code: Add a learned code of each position. DINOSAUR has none.
+    """
+
+    def __init__(
+        self,
+        *,
+        slot_dim: int,
+        target_dim: int,
+        target_grid: tuple[int, int],
+        target_kind: str,
+        width: Count | None = None,
+        layers: Count = 4,
+        heads: Count = 4,
+        dropout: Share = 0.0,
+        position_code: bool = False,
+    ) -> None:
+        super().__init__()
+        on_tokens = target_kind == "tokens"
+        width = width or (target_dim if on_tokens else 192)
+        if width % heads:
+            raise slotkit.SlotkitError(
+                f"The transformer's {heads} heads must divide its width ({width}). "
+                "Set model.decoder.width or model.decoder.heads."
+            )
+        self.size = target_grid
+        self.patch = 1 if on_tokens else math.ceil(max(target_grid) / _PATCHES_A_SIDE)
+        token_dim = target_dim * self.patch**2
+        self.start = nn.Parameter(torch.randn(token_dim) * token_dim**-0.5)
+        self.embed_tokens = _embedding(token_dim, width)
+        self.embed_slots = _embedding(slot_dim, width)
+        self.positions = LearnedPositions(self._grid(self.size), width) if position_code else None
+        self.blocks: Any = nn.ModuleList(Block(width, heads, dropout) for _ in range(layers))
+        self.to_target = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, token_dim))
+
+    def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
+        size = features.target.shape[2:]
+        target = self._patches(features.target.detach()).to(self.start.dtype)
+        shifted = torch.cat([self.start.expand(len(target), 1, -1), target[:, :-1]], dim=1)
+        hidden = self.embed_tokens(shifted)
+        if self.positions is not None:
+            hidden = hidden + self.positions(self._grid(size))
+        pasts = [None] * len(self.blocks)
+        return self._decoding(*self._predict(hidden, self._memories(grouping.slots), pasts), size)
+
+    def generate(self, slots: Tensor) -> slotkit.Decoding:
+        grid, memories = self._grid(self.size), self._memories(slots)
+        pasts: list[list[Tensor]] = [[] for _ in self.blocks]
+        tokens, masks = [self.start.expand(len(slots), 1, -1)], []
+        for place in range(math.prod(grid)):
+            hidden = self.embed_tokens(tokens[-1])
+            if self.positions is not None:
+                hidden = hidden + self.positions(grid)[place]
+            token, mask = self._predict(hidden, memories, pasts)
+            tokens.append(token)
+            masks.append(mask)
+        return self._decoding(torch.cat(tokens[1:], dim=1), torch.cat(masks, dim=2), self.size)
+
+    def _memories(self, slots: Tensor) -> list[tuple[Tensor, Tensor]]:
+        slots = self.embed_slots(slots)
+        return [block.cross_attention.memory(slots) for block in self.blocks]
+
+    def _predict(self, hidden: Tensor, memories: list, pasts: list) -> tuple[Tensor, Tensor]:
+        for block, memory, past in zip(self.blocks, memories, pasts, strict=True):
+            hidden, weights = block(hidden, memory, past)
+        return self.to_target(hidden), weights.mean(dim=1)
+
+    def _grid(self, size: Sequence[int]) -> list[int]:
+        return [math.ceil(side / self.patch) for side in size]
+
+    def _patches(self, target: Tensor) -> Tensor:
+        if self.patch > 1:
+            padding = (0, -target.shape[3] % self.patch, 0, -target.shape[2] % self.patch)
+            target = F.pixel_unshuffle(F.pad(target, padding), self.patch)
+        return to_tokens(target)
+
+    def _decoding(self, tokens: Tensor, masks: Tensor, size: Sequence[int]) -> slotkit.Decoding:
+        values, masks = to_map(tokens, self._grid(size)), masks.unflatten(2, self._grid(size))
+        if self.patch > 1:
+            values = F.pixel_shuffle(values, self.patch)[..., : size[0], : size[1]]
+            masks = F.interpolate(masks, scale_factor=self.patch, mode="bilinear")
+            masks = masks[..., : size[0], : size[1]]
+        return slotkit.Decoding(reconstruction=values, masks=masks)
+
+
+def _embedding(inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width, bias=False), nn.LayerNorm(width))

@@ -1,0 +1,13 @@
+"""Encoders: from images to tokens."""
+
+import slotkit
+
+
+@slotkit.hookimpl
+def slotkit_register(registry: slotkit.Registry) -> None:
+    for name, target, summary in (
+        ("dino", "dino:Dino", "A frozen, pretrained ViT from timm"),
+        ("cnn", "cnn:CNN", "Convolutions, trained with the model"),
+        ("pixels", "pixels:Pixels", "Each pixel's colour and place"),
+    ):
+        registry.add("encoder", name, f"slotkit_encoders.{target}", summary)

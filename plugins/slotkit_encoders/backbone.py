@@ -1,0 +1,91 @@
+"""A pretrained ViT from timm, read at any of its blocks."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor
+
+import slotkit
+from slotkit.images import check_images
+from slotkit.layers import Frozen
+
+
+class Backbone(Frozen):
+    def __init__(self, name: str, weights: Path | None) -> None:
+        super().__init__(_pretrained(name, weights))
+        self.source = (name, weights)
+        self.width: int = self.module.embed_dim
+        self.depth = len(self.module.blocks)
+        self.patch: int = self.module.patch_embed.patch_size[0]
+        for key in ("mean", "std"):
+            values = torch.tensor(self.module.pretrained_cfg[key]).view(3, 1, 1)
+            self.register_buffer(key, values, persistent=False)
+
+    def grid(self, height: int, width: int) -> tuple[int, int]:
+        if height % self.patch or width % self.patch:
+            good = (max(1, round(side / self.patch)) * self.patch for side in (height, width))
+            raise slotkit.SlotkitError(
+                f"{self.source[0]} needs sides that are multiples of {self.patch}, not "
+                f"{height}×{width}. Try {'×'.join(map(str, good))}."
+            )
+        return height // self.patch, width // self.patch
+
+    def output(self, images: Tensor, block: int, shared: dict[Any, Any]) -> Tensor:
+        """The patch tokens after `block`, counted from 1, before any final norm."""
+        return self._state(images, block, shared)[:, self.module.num_prefix_tokens :]
+
+    def keys(self, images: Tensor, block: int, shared: dict[Any, Any]) -> Tensor:
+        """The patches' attention keys in `block`, with the heads side by side."""
+        layer, rows = self.module.blocks[block - 1], slice(self.width, 2 * self.width)
+        qkv, tokens = layer.attn.qkv, layer.norm1(self.output(images, block - 1, shared))
+        return F.linear(tokens, qkv.weight[rows], None if qkv.bias is None else qkv.bias[rows])
+
+    def _state(self, images: Tensor, block: int, shared: dict[Any, Any]) -> Tensor:
+        vit, key = self.module, (*self.source, id(images))
+        if key not in shared:
+            check_images(images)
+            self.grid(*images.shape[2:])
+            patches = vit.patch_embed((images - self.mean) / self.std)
+            shared[key] = (images, [vit.norm_pre(vit._pos_embed(patches))])  # holds the id's owner
+        states = shared[key][1]
+        while len(states) <= block:
+            states.append(vit.blocks[len(states) - 1](states[-1]))
+        return states[block]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the weights themselves, since a name or a path may come to mean others."""
+        hasher = hashlib.sha256(repr((self.source[0], self.mean, self.std)).encode())
+        for parameter in self.module.parameters():
+            hasher.update(parameter.detach().cpu().flatten().view(torch.uint8).numpy().data)
+        return hasher.hexdigest()
+
+
+def _pretrained(name: str, weights: Path | None) -> VisionTransformer:
+    if not timm.is_model(name):
+        raise slotkit.unknown("timm model", name, timm.list_pretrained("vit*dino*"))
+    if timm.models.split_model_name_tag(name)[0] not in timm.list_models(module="vision_transformer"):
+        raise slotkit.SlotkitError(f"dino needs one of timm's plain ViTs, and {name} is not one.")
+    try:
+        vit = timm.create_model(
+            name,
+            pretrained=True,
+            pretrained_cfg_overlay={"file": str(weights)} if weights else None,
+            num_classes=0,
+            dynamic_img_size=True,
+        )
+    except Exception as error:  # the hub, the network and the file each fail in their own way
+        reason = " ".join(str(error).split())[:200]
+        raise slotkit.SlotkitError(
+            f"Cannot load the weights of {name} from {weights or 'the Hugging Face Hub'} "
+            f"({reason}). Download model.safetensors from huggingface.co/timm/{name}, and set "
+            "the encoder's option weights to its path."
+        ) from error
+    assert isinstance(vit, VisionTransformer)
+    return vit

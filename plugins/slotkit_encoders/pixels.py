@@ -1,0 +1,26 @@
+"""Tokens straight from the pixels."""
+
+import torch
+from torch import Tensor
+
+import slotkit
+from slotkit.images import check_images
+from slotkit.layers import coordinates, to_tokens
+
+
+class Pixels(slotkit.Encoder):
+    """A token for each pixel: its colour and its `(y, x)`, all in [0, 1]. It has no weights."""
+
+    def __init__(self, *, image_size: int) -> None:
+        super().__init__()
+        grid = (image_size, image_size)
+        self.layout = slotkit.Layout(
+            feature_dim=5, grid=grid, target_dim=3, target_grid=grid, target_kind="pixels"
+        )
+
+    def forward(self, images: Tensor) -> slotkit.Features:
+        check_images(images)
+        grid = (images.shape[2], images.shape[3])
+        places = coordinates(grid, images.device).to(images.dtype).expand(len(images), -1, -1)
+        tokens = torch.cat([to_tokens(images), places], dim=-1)
+        return slotkit.Features(tokens=tokens, grid=grid, inputs=images, target=images)

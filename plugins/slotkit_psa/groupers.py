@@ -1,0 +1,142 @@
+"""Probabilistic Slot Attention (Kori et al. 2024, arXiv 2406.07141)."""
+
+from abc import abstractmethod
+from typing import Literal
+
+import attrs
+import torch
+from torch import Tensor, nn
+
+import slotkit
+from slotkit.layers import SlotUpdate, full_precision, require_slots_like_tokens, widened
+from slotkit.options import Count, Positive
+from slotkit_psa.mixture import Mixture, Points, expectation, maximisation
+
+
+class _ProbabilisticSlotAttention(slotkit.Grouper):
+    """Algorithm 1, given a way to make keys and values."""
+
+    def __init__(
+        self,
+        feature_dim: int,
+        slot_dim: int,
+        iterations: int,
+        temperature: float | None,
+        variance_floor: float,
+        learn_queries: bool,
+        update: str,
+        sample: bool,
+    ) -> None:
+        super().__init__()
+        self.iterations, self.variance_floor, self.sample = iterations, variance_floor, sample
+        self.temperature = temperature or slot_dim**0.5 / 2
+        self.to_queries: nn.Module = nn.Identity()
+        if learn_queries:
+            self.to_queries = nn.Linear(slot_dim, slot_dim, bias=False)
+            nn.init.eye_(self.to_queries.weight)
+        recurrent = update == "gru"
+        self.norm_tokens = nn.LayerNorm(feature_dim) if recurrent else nn.Identity()
+        self.norm_slots = nn.LayerNorm(slot_dim) if recurrent else nn.Identity()
+        self.update = SlotUpdate(slot_dim, 2 * slot_dim) if recurrent else None
+
+    @abstractmethod
+    def keys_and_values(self, centre: Tensor, centred: Tensor) -> tuple[Points, Points]: ...
+
+    def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
+        with full_precision(slots):
+            tokens, slots = self.norm_tokens(widened(features.tokens)), widened(slots)
+            centre = tokens.detach().mean(dim=1, keepdim=True)  # no result depends on it
+            keys, values = self.keys_and_values(centre, tokens - centre)
+            mixture = Mixture(
+                weights=torch.full_like(slots[..., 0], 1 / slots.shape[1]),
+                means=slots,
+                variances=torch.ones_like(slots),
+            )
+            for _ in range(self.iterations):
+                previous = mixture.means
+                queries = self.to_queries(self.norm_slots(previous))
+                attention = expectation(keys, queries, mixture, self.temperature)
+                mixture = maximisation(values, attention, self.variance_floor)
+                if self.update is not None:
+                    mixture = attrs.evolve(mixture, means=self.update(mixture.means, previous))
+
+        slots = mixture.means
+        if self.sample:
+            slots = slots + mixture.variances.sqrt() * self.noise(features, *slots.shape[1:])
+        return slotkit.Grouping(
+            slots=slots,
+            masks=attention.unflatten(-1, features.grid),
+            variances=mixture.variances,
+            weights=mixture.weights,
+        )
+
+
+class PSA(_ProbabilisticSlotAttention):
+    """A diagonal Gaussian mixture fitted to each image's tokens by EM (Algorithm 2).
+
+    Args:
+        iterations: EM steps.
+        temperature: Divides the log densities; 1 is the paper's formula. By default
+            `sqrt(slot_dim) / 2`, since a density in many dimensions makes the softmax hard and
+            starves the gradient.
+        variance_floor: Added to each variance.
+        learn_queries: Learn `W_q`, from the identity. Without it, this is exact EM.
+        update: `"em"` is the paper's. `"gru"` adds Slot Attention's layer norms, GRU and MLP,
+            as its authors' code does.
+        sample: Give a draw from each slot's Gaussian, not its mean.
+    """
+
+    def __init__(
+        self,
+        *,
+        feature_dim: int,
+        slot_dim: int,
+        iterations: Count = 3,
+        temperature: Positive | None = None,
+        variance_floor: Positive = 0.1,
+        learn_queries: bool = True,
+        update: Literal["em", "gru"] = "em",
+        sample: bool = False,
+    ) -> None:
+        require_slots_like_tokens("psa", feature_dim, slot_dim)
+        shared = (iterations, temperature, variance_floor, learn_queries, update, sample)
+        super().__init__(feature_dim, slot_dim, *shared)
+
+    def keys_and_values(self, centre: Tensor, centred: Tensor) -> tuple[Points, Points]:
+        points = Points.around(centre, centred)
+        return points, points
+
+
+class PSAProj(_ProbabilisticSlotAttention):
+    """PSA with learned keys and values (Algorithms 1 and 3). It has all the options of `psa`.
+
+    Args:
+        values_are_keys: Use one projection for both.
+    """
+
+    def __init__(
+        self,
+        *,
+        feature_dim: int,
+        slot_dim: int,
+        iterations: Count = 3,
+        temperature: Positive | None = None,
+        variance_floor: Positive = 0.1,
+        learn_queries: bool = True,
+        update: Literal["em", "gru"] = "em",
+        sample: bool = False,
+        values_are_keys: bool = False,
+    ) -> None:
+        shared = (iterations, temperature, variance_floor, learn_queries, update, sample)
+        super().__init__(feature_dim, slot_dim, *shared)
+        self.to_keys = nn.Linear(feature_dim, slot_dim, bias=False)
+        self.to_values = None if values_are_keys else nn.Linear(feature_dim, slot_dim, bias=False)
+        # Starting as plain EM: the variances are the values', and must mean something for keys.
+        for projection in filter(None, (self.to_keys, self.to_values)):
+            nn.init.eye_(projection.weight)
+
+    def keys_and_values(self, centre: Tensor, centred: Tensor) -> tuple[Points, Points]:
+        keys = Points.around(self.to_keys(centre), self.to_keys(centred))
+        if self.to_values is None:
+            return keys, keys
+        return keys, Points.around(self.to_values(centre), self.to_values(centred))

@@ -1,0 +1,62 @@
+"""The E and M steps of Algorithm 1 in Kori et al. 2024, as matrix products.
+
+Both steps are linear in a point's powers `[x, x²]`, so nothing of size `B N K S` is ever made.
+"""
+
+from typing import Self
+
+import attrs
+import torch
+from torch import Tensor
+
+_EPSILON = 1e-8
+
+
+@attrs.frozen(eq=False)
+class Points:
+    """Keys or values, less their mean: about another centre, `E[x²] − μ²` cancels badly.
+
+    Attributes:
+        centre: `B 1 S`.
+        powers: `B N 2S`, the centred points beside their squares.
+    """
+
+    centre: Tensor
+    powers: Tensor
+
+    @classmethod
+    def around(cls, centre: Tensor, centred: Tensor) -> Self:
+        return cls(centre, torch.cat([centred, centred * centred], dim=-1))
+
+
+@attrs.frozen(eq=False)
+class Mixture:
+    """π (`B K`), μ and σ² (`B K S`)."""
+
+    weights: Tensor
+    means: Tensor
+    variances: Tensor
+
+
+def expectation(keys: Points, queries: Tensor, mixture: Mixture, temperature: float) -> Tensor:
+    """A[j, n] ∝ π[j] · Normal(k[n]; q[j], σ²[j]), normalised over slots: `B K N`."""
+    queries = queries - keys.centre
+    precisions = 1 / mixture.variances
+    pulls = queries * precisions
+    # log Normal = k · q/σ² − k² · 1/2σ² − (q²/σ² + log σ²)/2, up to a constant
+    slopes = torch.cat([pulls, -0.5 * precisions], dim=-1)
+    offsets = -0.5 * (queries * pulls + mixture.variances.log()).sum(dim=-1)
+    offsets = offsets / temperature + mixture.weights.log()
+    logits = torch.baddbmm(offsets[..., None], slopes, keys.powers.mT, alpha=1 / temperature)
+    return logits.softmax(dim=1)
+
+
+def maximisation(values: Points, attention: Tensor, variance_floor: float) -> Mixture:
+    """π, μ and σ² from the `B K N` attention, with Â = A / Σₙ A applied after the product."""
+    totals = attention.sum(dim=-1, keepdim=True) + _EPSILON
+    means, squares = (attention @ values.powers / totals).chunk(2, dim=-1)
+    return Mixture(
+        means=means + values.centre,  # Σₙ Â v
+        variances=(squares - means * means).clamp_min(0) + variance_floor,  # Σₙ Â (v − μ)²
+        weights=totals[..., 0] / attention.shape[-1],  # Σₙ A / N
+    )

@@ -1,0 +1,72 @@
+"""Slot Attention (Locatello et al. 2020, arXiv 2006.15055)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+import slotkit
+from slotkit.layers import SlotUpdate, widened
+from slotkit.options import Count
+
+_EPSILON = 1e-8
+
+
+class SlotAttention(slotkit.Grouper):
+    """Slots compete for tokens by a softmax, and a GRU updates each from what it won.
+
+    Args:
+        iterations: Rounds of attention.
+        heads: Attention heads. They compete with each other too, as in SLATE.
+        hidden_dim: The residual MLP's width; by default twice `slot_dim`.
+        gradient: `"full"` flows through every round. `"implicit"` only through the last (Chang
+            et al. 2022), which leaves the prior untrained. `"bilevel"` also passes it straight
+            to the initial slots (Jia et al. 2023).
+    """
+
+    def __init__(
+        self,
+        *,
+        feature_dim: int,
+        slot_dim: int,
+        iterations: Count = 3,
+        heads: Count = 1,
+        hidden_dim: Count | None = None,
+        gradient: Literal["full", "implicit", "bilevel"] = "full",
+    ) -> None:
+        super().__init__()
+        if slot_dim % heads:
+            raise slotkit.SlotkitError(f"sa's {heads} heads must divide slot_dim ({slot_dim}).")
+        self.iterations, self.heads, self.gradient = iterations, heads, gradient
+        self.trains_prior = gradient != "implicit"
+        self.norm_tokens = nn.LayerNorm(feature_dim)
+        self.norm_slots = nn.LayerNorm(slot_dim)
+        self.to_queries = nn.Linear(slot_dim, slot_dim, bias=False)
+        self.to_keys = nn.Linear(feature_dim, slot_dim, bias=False)
+        self.to_values = nn.Linear(feature_dim, slot_dim, bias=False)
+        self.update = SlotUpdate(slot_dim, hidden_dim or 2 * slot_dim)
+
+    def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
+        tokens, start = self.norm_tokens(features.tokens), slots
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.gradient == "full"):
+            for _ in range(self.iterations - 1):
+                slots, _ = self._attend(tokens, slots)
+        if self.gradient == "implicit":
+            slots = slots.detach()
+        elif self.gradient == "bilevel":
+            slots = slots.detach() + (start - start.detach())
+        slots, attention = self._attend(tokens, slots)
+        masks = attention.unflatten(1, (-1, self.heads)).sum(dim=2)
+        return slotkit.Grouping(slots=slots, masks=masks.unflatten(-1, features.grid))
+
+    def _attend(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """One round. W_k folds into the queries and W_v follows the mean, so neither meets N."""
+        key_weights = self.to_keys.weight.unflatten(0, (self.heads, -1))
+        value_weights = self.to_values.weight.unflatten(0, (self.heads, -1))
+        queries = self.to_queries(self.norm_slots(slots)).unflatten(-1, (self.heads, -1))
+        queries = torch.einsum("bkhs,hsd->bkhd", queries * queries.shape[-1] ** -0.5, key_weights)
+        attention = widened(queries.flatten(1, 2) @ tokens.mT).softmax(dim=1)
+        weights = attention + _EPSILON
+        means = (weights / weights.sum(dim=-1, keepdim=True)).to(tokens.dtype) @ tokens
+        updates = torch.einsum("bkhd,hsd->bkhs", means.unflatten(1, (-1, self.heads)), value_weights)
+        return self.update(updates.flatten(2), slots), attention

@@ -1,0 +1,95 @@
+"""Slot-attention models as plug-ins: split images into objects without labels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from slotkit.errors import SlotkitError, SlotkitWarning, unknown
+from slotkit.files import read_text
+from slotkit.registry import Registry, available, hookimpl, register
+
+if TYPE_CHECKING:
+    from slotkit import images, layers, metrics, options, testing
+    from slotkit.config import Config, read_config
+    from slotkit.console import progress, say
+    from slotkit.data import Dataset, Truth
+    from slotkit.evaluation import Comparison, Report, evaluate
+    from slotkit.images import read_image
+    from slotkit.model import Model, build
+    from slotkit.parts import Decoder, Encoder, Grouper, Loss, Prior
+    from slotkit.records import Decoding, Features, Grouping, Layout, Output, Tensors
+    from slotkit.saving import load
+    from slotkit.showcase import demo
+    from slotkit.training import Trained, train
+
+# Imported on first use, so that `slotkit list` and a plug-in's hook need no torch.
+_PUBLIC_MODULES = ("images", "layers", "metrics", "options", "testing")
+_NAMES_BY_MODULE = {
+    "config": ("Config", "read_config"),
+    "console": ("progress", "say"),
+    "data": ("Dataset", "Truth"),
+    "evaluation": ("Comparison", "Report", "evaluate"),
+    "images": ("read_image",),
+    "model": ("Model", "build"),
+    "parts": ("Decoder", "Encoder", "Grouper", "Loss", "Prior"),
+    "records": ("Decoding", "Features", "Grouping", "Layout", "Output", "Tensors"),
+    "saving": ("load",),
+    "showcase": ("demo",),
+    "training": ("Trained", "train"),
+}
+
+__all__ = [
+    "Comparison",
+    "Config",
+    "Dataset",
+    "Decoder",
+    "Decoding",
+    "Encoder",
+    "Features",
+    "Grouper",
+    "Grouping",
+    "Layout",
+    "Loss",
+    "Model",
+    "Output",
+    "Prior",
+    "Registry",
+    "Report",
+    "SlotkitError",
+    "SlotkitWarning",
+    "Tensors",
+    "Trained",
+    "Truth",
+    "available",
+    "build",
+    "demo",
+    "evaluate",
+    "hookimpl",
+    "images",
+    "layers",
+    "load",
+    "metrics",
+    "options",
+    "read_config",
+    "read_image",
+    "register",
+    "testing",
+    "train",
+    "progress",
+    "read_text",
+    "say",
+    "unknown",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PUBLIC_MODULES:
+        return import_module(f"slotkit.{name}")
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"slotkit.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'slotkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from slotkit.cli import main
+
+sys.exit(main())

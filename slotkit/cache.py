@@ -1,0 +1,152 @@
+"""Batches of inputs with their frozen stages' results, computed once and kept on disk.
+
+Each crop of each image is one file for each stage, named by a hash of all that decides its
+content. So an entry is never stale, a file is whole or absent, and runs can share the folder.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import platformdirs
+import safetensors.torch
+import torch
+from rich.filesize import decimal
+from torch import Tensor
+
+from slotkit import weights
+from slotkit.config import Precision
+from slotkit.console import progress, say
+from slotkit.data import Dataset
+from slotkit.errors import SlotkitError
+from slotkit.hardware import autocast
+from slotkit.images import as_floats
+from slotkit.parts import Precomputing
+from slotkit.records import Tensors
+
+Crop = tuple[int, int]
+"""An image's index and a view of it."""
+
+_FORMAT = 1
+_INPUTS = "inputs"
+_FILL_BATCH = 8
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SLOTKIT_CACHE") or platformdirs.user_cache_dir("slotkit"))
+
+
+@attrs.frozen(eq=False)
+class Batch:
+    inputs: Tensor
+    precomputed: dict[str, Tensors]
+
+
+class Feeder:
+    """Makes batches of a data set's crops, through the cache if `keep` and a stage is frozen."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        stages: Mapping[str, Precomputing],
+        precision: Precision,
+        device: torch.device,
+        *,
+        keep: bool,
+    ) -> None:
+        self._dataset, self._stages = dataset, stages
+        self._precision, self._device = precision, device
+        self._digests: dict[int, str] = {}
+        self._folders: dict[str, Path] = {}
+        for name, stage in stages.items():
+            if keep and (fingerprint := stage.fingerprint()) is not None:
+                key = _hash(_FORMAT, type(stage).__qualname__, fingerprint, precision, device.type)
+                self._folders[name] = cache_folder() / key
+        if self._folders:
+            self._folders[_INPUTS] = cache_folder() / _INPUTS
+
+    def __call__(self, crops: Sequence[Crop]) -> Batch:
+        entries = self._read(crops) if self._folders else {}
+        entries = self._complete(crops, entries)
+        return Batch(as_floats(entries.pop(_INPUTS)[_INPUTS]), entries)
+
+    def fill(self, crops: Iterable[Crop]) -> None:
+        """Compute the missing entries now, behind a progress bar."""
+        missing = [crop for crop in crops if self._missing_stages(crop)] if self._folders else []
+        if not missing:
+            return
+        self._announce(missing)
+        with progress("Encoding", len(missing)) as advance:
+            for start in range(0, len(missing), _FILL_BATCH):
+                chunk = missing[start : start + _FILL_BATCH]
+                self._store(chunk)
+                advance(len(chunk))
+
+    def _announce(self, missing: list[Crop]) -> None:
+        first, stages = missing[0], self._missing_stages(missing[0])
+        self._store([first])
+        size = len(missing) * sum(self._file(name, first).stat().st_size for name in stages)
+        say(f"Caching {len(missing):,} crops ({decimal(size)}) in {cache_folder()}")
+        if size > shutil.disk_usage(cache_folder()).free:
+            raise SlotkitError(
+                f"The disk of {cache_folder()} has no room for {decimal(size)}. Point "
+                "SLOTKIT_CACHE at a larger one, or lower train.images or train.views."
+            )
+
+    def _file(self, stage: str, crop: Crop) -> Path:
+        index, view = crop
+        if index not in self._digests:
+            self._digests[index] = self._dataset.digest(index)
+        key = _hash(type(self._dataset).__qualname__, self._digests[index], view)
+        return self._folders[stage] / f"{key}.safetensors"
+
+    def _missing_stages(self, crop: Crop) -> list[str]:
+        return [name for name in self._folders if not self._file(name, crop).exists()]
+
+    def _store(self, crops: Sequence[Crop]) -> None:
+        missing = {name for crop in crops for name in self._missing_stages(crop)}
+        if missing:
+            entries = self._complete(crops, {name: {} for name in self._stages.keys() - missing})
+            for name in missing:
+                for row, crop in enumerate(crops):
+                    entry = {key: value[row] for key, value in entries[name].items()}
+                    weights.write(self._file(name, crop), entry)
+
+    def _read(self, crops: Sequence[Crop]) -> dict[str, Tensors]:
+        entries = {}
+        for name in self._folders:
+            rows = [self._read_entry(name, crop) for crop in crops]
+            entries[name] = {
+                key: torch.stack([row[key] for row in rows]).to(self._device) for key in rows[0]
+            }
+        return entries
+
+    def _read_entry(self, stage: str, crop: Crop) -> Tensors:
+        path = self._file(stage, crop)
+        try:
+            return safetensors.torch.load_file(path)
+        except (FileNotFoundError, safetensors.SafetensorError):  # cleared or damaged meanwhile
+            path.unlink(missing_ok=True)
+            self._store([crop])
+            return weights.read(path)
+
+    @torch.no_grad()
+    def _complete(self, crops: Sequence[Crop], entries: dict[str, Tensors]) -> dict[str, Tensors]:
+        """Add the inputs and every stage's result that `entries` lacks."""
+        if _INPUTS not in entries:
+            indices, views = zip(*crops, strict=True)
+            entries[_INPUTS] = {_INPUTS: self._dataset.inputs(indices, views).to(self._device)}
+        if pending := [name for name in self._stages if name not in entries]:
+            images = as_floats(entries[_INPUTS][_INPUTS])
+            shared: dict[Any, Any] = {}
+            with autocast(self._precision, self._device):
+                entries |= {name: self._stages[name].precompute(images, shared) for name in pending}
+        return entries
+
+
+def _hash(*pieces: object) -> str:
+    return hashlib.sha256(repr(pieces).encode()).hexdigest()[:32]

@@ -1,0 +1,139 @@
+"""The command line. Each verb is a thin call of a public function, imported when it runs."""
+
+import json as jsonlib
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+from rich.console import Console
+from rich.table import Table
+
+import slotkit
+from slotkit.console import say
+from slotkit.registry import KINDS, installed
+
+app = App(
+    name="slotkit",
+    help="Split images into objects without labels, with slot-attention models.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+stdout = Console(markup=False, highlight=False, emoji=False)
+
+Override = Annotated[str, Parameter(name="KEY=VALUE", help="Config changes, as train.steps=100.")]
+
+
+@app.command(sort_key=0)
+def demo(*overrides: Override, out: Path = Path("runs/demo")) -> None:
+    """Train PSA on generated sprites in about a minute, with no download.
+
+    Args:
+        out: The folder for the run and its picture.
+    """
+    result = slotkit.demo(out, overrides)
+    _print_scores({"untrained": result.untrained, "trained": result.trained})
+    print(f"A picture of the slots: {result.picture}")
+
+
+@app.command(name="list", sort_key=1)
+def list_parts() -> None:
+    """List every installed part and recipe."""
+    table = Table("kind", "name", "package", "", box=None, pad_edge=False)
+    for column in table.columns[:3]:
+        column.no_wrap = True
+    for kind in KINDS:
+        for entry in installed().of_kind(kind):
+            table.add_row(kind, entry.name, entry.package, entry.summary)
+    stdout.print(table)
+
+
+@app.command(sort_key=2)
+def show(recipe: str, /, *overrides: Override) -> None:
+    """Print a complete config, with every default written out.
+
+    Args:
+        recipe: A recipe, a TOML file or a run.
+    """
+    print(slotkit.read_config(recipe, overrides).to_toml(), end="")
+
+
+@app.command(sort_key=3)
+def train(recipe: str, /, *overrides: Override, out: Path, data: Path | None = None) -> int:
+    """Train a model. The same command resumes a run that was stopped.
+
+    Args:
+        recipe: A recipe or a TOML file.
+        out: The run's folder.
+        data: The data set's folder. Generated data sets need none.
+    """
+    trained = slotkit.train(recipe, data, out=out, overrides=overrides)
+    say(f"The run is in {trained.folder}")
+    return _report_unreadable(trained.unreadable)
+
+
+@app.command(name="eval", sort_key=4)
+def evaluate(
+    run: str,
+    /,
+    *overrides: Override,
+    data: Path | None = None,
+    split: str | None = None,
+    void: Literal["ignore", "background"] | None = None,
+    json: bool = False,
+) -> None:
+    """Score a model's masks against true ones.
+
+    Args:
+        run: A run, or a recipe, which is scored untrained.
+        data: The data set's folder; by default the one that the run was trained on.
+        split: The images to score; by default val.
+        void: Leave void pixels out (DINOSAUR, PSA; the default), or count them as background
+            (SPOT).
+        json: Print one JSON object.
+    """
+    report = slotkit.evaluate(run, data, split=split, void=void, overrides=overrides)
+    if json:
+        print(jsonlib.dumps(report.to_dict()))
+    else:
+        _print_scores({"score": report})
+
+
+def _print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
+    first = next(iter(reports.values()))
+    protocol = ", ".join(f"{key} {value}" for key, value in first.protocol.items())
+    skipped = f" ({first.skipped} skipped: no object)" if first.skipped else ""
+    print(f"{len(first.ids):,} {first.split} images{skipped}; {protocol}; 95% intervals")
+    table = Table("masks", "metric", *reports, box=None)
+    summaries = [(report.scores, report.intervals) for report in reports.values()]
+    for source, names in first.per_image.items():
+        for name in names:
+            cells = [
+                "{:.3f} [{:.3f}, {:.3f}]".format(scores[source][name], *intervals[source][name])
+                for scores, intervals in summaries
+            ]
+            table.add_row(source, name, *cells)
+    stdout.print(table)
+
+
+def _report_unreadable(unreadable: Mapping[str, str]) -> int:
+    for reason in unreadable.values():
+        say(f"error: {reason}")
+    if unreadable:
+        say(f"Files left out: {len(unreadable)}. The rest is done.")
+    return 1 if unreadable else 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and give its exit status."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", slotkit.SlotkitWarning)
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        try:
+            return app(arguments) or 0
+        except (slotkit.SlotkitError, OSError) as error:
+            say(f"error: {error}")
+            return 1
+
+

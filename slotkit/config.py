@@ -1,0 +1,146 @@
+"""The settings of an experiment, and their checks."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Annotated, Any, Literal
+
+import attrs
+import tomli_w
+from pydantic import Field
+
+from slotkit import options, specs
+from slotkit.errors import SlotkitError, unknown
+from slotkit.options import Count, NonNegative, Positive, Whole
+from slotkit.recipes import Overrides, layered
+from slotkit.registry import installed
+
+Precision = Literal["auto", "float32", "bfloat16"]
+Void = Literal["ignore", "background"]
+Table = dict[str, Any]
+Side = Annotated[int, Field(ge=1, le=4096)]
+SlotCount = Annotated[int, Field(ge=1, le=254)]  # labels are bytes, and 255 is void
+
+MODEL_PARTS = ("encoder", "prior", "grouper", "decoder")
+DEFAULTS: Table = {
+    "seed": 0,
+    "model": {"encoder": "dino", "prior": "gaussian", "decoder": "mlp"},
+    "data": "voc",
+    "train": {},
+    "eval": {},
+}
+
+
+@attrs.frozen(kw_only=True)
+class ModelConfig:
+    encoder: Table
+    prior: Table
+    grouper: Table
+    decoder: Table | None
+    num_slots: SlotCount = 6
+    slot_dim: Count | None = None
+    image_size: Side = 224
+    loss_weights: dict[str, NonNegative] | None = None
+
+
+@attrs.frozen(kw_only=True)
+class TrainConfig:
+    steps: Whole = 1000
+    batch_size: Count = 16
+    images: Whole = 0
+    views: Whole = 0
+    optimizer: Literal["adam", "muon"] = "adam"
+    lr: Positive = 4e-4
+    muon_lr: Positive = 4e-3
+    lr_scale: dict[str, NonNegative] | None = None
+    weight_decay: NonNegative = 0.0
+    warmup: Whole = 0
+    decay: Literal["none", "linear", "exponential"] = "none"
+    half_life: Count = 100_000
+    clip: NonNegative = 1.0
+    losses: dict[str, Table] | None = None
+    precision: Precision = "auto"
+    log_every: Count = 20
+    checkpoint_every: Count = 500
+    score_every: Whole = 0
+    score_split: str = "train"
+
+
+@attrs.frozen(kw_only=True)
+class EvalConfig:
+    split: str = "val"
+    void: Void = "ignore"
+    mask_size: Side = 320
+    metrics: Annotated[tuple[str, ...], Field(min_length=1)] = ("mbo_i", "mbo_c", "miou", "fg_ari")
+    images: Whole = 0
+    batch_size: Count = 16
+    precision: Precision = "auto"
+
+
+@attrs.frozen(kw_only=True)
+class Config:
+    """A checked, complete config: `seed`, and the tables `model`, `data`, `train` and `eval`."""
+
+    seed: int
+    model: ModelConfig
+    data: Table
+    train: TrainConfig
+    eval: EvalConfig
+
+    def to_table(self) -> Table:
+        table = options.storable(attrs.asdict(self))
+        table["model"].setdefault("decoder", "none")
+        return table
+
+    def to_toml(self) -> str:
+        """The config as the text of a file that `read_config` reads back."""
+        return tomli_w.dumps(self.to_table())
+
+
+Source = str | PathLike[str] | Mapping[str, Any] | Config
+
+
+def read_config(source: Source, overrides: Overrides = ()) -> Config:
+    """Read and check a config.
+
+    Args:
+        source: A recipe's name, a TOML file, a run folder, or the same content as a dict.
+        overrides: `["train.steps=10"]` as on the command line, or `{"train.steps": 10}`.
+    """
+    table = layered(DEFAULTS, source.to_table() if isinstance(source, Config) else source, overrides)
+    for key in table.keys() - DEFAULTS.keys():
+        raise unknown("config key", key, DEFAULTS)
+    for section in ("model", "train", "eval"):
+        if not isinstance(table[section], Mapping):
+            raise SlotkitError(f"{section} is a table: set one of its keys, as {section}.KEY=VALUE.")
+    evaluation = EvalConfig(**options.checked(EvalConfig, table["eval"], "eval"))
+    for metric in evaluation.metrics:
+        installed().find("metric", metric)
+    return Config(
+        seed=options.conform(table["seed"], Annotated[int, Field(ge=0, lt=2**32)], "seed"),
+        model=_model(table["model"]),
+        data=specs.resolve("dataset", table["data"], "data"),
+        train=_train(table["train"]),
+        eval=evaluation,
+    )
+
+
+def _model(table: Table) -> ModelConfig:
+    sizes = {key: value for key, value in table.items() if key not in MODEL_PARTS}
+    for key in sizes.keys() - attrs.fields_dict(ModelConfig).keys():
+        raise unknown("option of model:", key, attrs.fields_dict(ModelConfig))
+    parts: Table = {
+        kind: None
+        if kind == "decoder" and table[kind] in (None, "none")
+        else specs.resolve(kind, table.get(kind, {}), f"model.{kind}")
+        for kind in MODEL_PARTS
+    }
+    return ModelConfig(**parts, **options.checked(ModelConfig, sizes, "model", skip=MODEL_PARTS))
+
+
+def _train(table: Table) -> TrainConfig:
+    settings = options.checked(TrainConfig, table, "train")
+    for name, given in (settings["losses"] or {}).items():
+        settings["losses"][name] = specs.resolve(
+            "loss", {**given, "name": name}, f"train.losses.{name}"
+        )
+    return TrainConfig(**settings)

@@ -1,0 +1,45 @@
+"""Notes and progress bars, on standard error so that standard output holds only results."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+_SECONDS_BETWEEN_LINES = 30
+
+# Without markup, a file's name stays text whatever it holds.
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    """Tell the user something that is neither a result nor a warning."""
+    stderr.print(message)
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Show a bar with the time left, and yield `advance(count, note)` to move it."""
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+        bars.TextColumn("{task.fields[note]}", markup=False),
+        console=stderr,
+        redirect_stdout=False,
+        refresh_per_second=2,
+    ) as bar:
+        task = bar.add_task(label, total=total, completed=done, note="")
+        last_line = time.monotonic()
+
+        def advance(count: int = 1, note: str = "") -> None:
+            nonlocal last_line
+            bar.update(task, advance=count, note=note)
+            # A job's log file shows no live bar, so it gets a line now and then.
+            if not stderr.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                stderr.print(bar.get_renderable())
+                last_line = time.monotonic()
+
+        yield advance

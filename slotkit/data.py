@@ -1,0 +1,84 @@
+"""What a data set offers."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+import attrs
+import numpy as np
+from torch import Tensor
+
+from slotkit import weights
+from slotkit.config import Config
+from slotkit.errors import SlotkitError
+from slotkit.specs import construct
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Truth:
+    """True labels, `B H W`, in which 0 is background and 255 is void.
+
+    Attributes:
+        instances: A label for each object.
+        classes: A label for each kind of object.
+    """
+
+    instances: Tensor | None = None
+    classes: Tensor | None = None
+
+
+class Dataset(ABC):
+    """One split of a data set. Training reads only its `ids` and `inputs`.
+
+    Its constructor may ask for `image_size`, and for `split`: a name, or None for the images to
+    train on. An option named `root` is set by `--data`.
+
+    Attributes:
+        ids: A unique name for each image.
+        max_objects: The most objects in an image, where the data set states it.
+        unreadable: Files that were left out, with the reason for each.
+    """
+
+    ids: Sequence[str]
+    max_objects: int | None = None
+    unreadable: Mapping[str, str] = MappingProxyType({})
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @abstractmethod
+    def inputs(self, indices: Sequence[int], views: Sequence[int]) -> Tensor:
+        """`B 3 H W` images, as bytes or as floats in [0, 1].
+
+        View 0 of an image is the one that is scored. Any other number may stand for a crop or
+        flip, and must give the same one every time.
+        """
+
+    def truth(self, indices: Sequence[int], size: int) -> Truth:
+        """The labels of view 0, at `size` pixels a side."""
+        raise SlotkitError("This data set has no masks, so nothing can be scored on it.")
+
+    def digest(self, index: int) -> str:
+        """Text that changes whenever the image does. The cache finds its entries by it."""
+        return weights.digest({"inputs": self.inputs([index], [0])})
+
+    def subset(self, count: int) -> np.ndarray:
+        """The indices of `count` images, or of all for 0. No seed changes the choice."""
+        if not 0 < count < len(self):
+            return np.arange(len(self))
+        return np.sort(np.random.RandomState(0).permutation(len(self))[:count])
+
+    def list_hash(self, indices: np.ndarray) -> str:
+        hasher = hashlib.sha256()
+        for index in indices:
+            hasher.update(self.ids[index].encode(errors="surrogateescape") + b"\n")
+        return hasher.hexdigest()
+
+
+def open_dataset(config: Config, split: str | None) -> Dataset:
+    sizes = {"split": split, "image_size": config.model.image_size}
+    dataset = construct("dataset", config.data, sizes, "data")
+    if not len(dataset):
+        raise SlotkitError(f"The data set '{config.data['name']}' has no images in this split.")
+    return dataset

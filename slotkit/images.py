@@ -1,0 +1,152 @@
+"""Reading photos and label images as people really save them, and cropping them."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from slotkit.errors import SlotkitError
+
+MAX_PIXELS = 160_000_000
+"""Larger images are refused before they are decoded."""
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"),
+    *(".ppm", ".pgm", ".heic", ".heif"),  # HEIC is listed so that it is refused by name
+}
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Every image in `folder` and below, in order. Hidden files and folders are passed over."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += (Path(parent, name) for name in files if not name.startswith("."))
+    return sorted(path for path in found if path.suffix.lower() in _SUFFIXES)
+
+
+def read_image(path: str | PathLike[str]) -> Tensor:
+    """A photo as `3 H W` floats in [0, 1], upright, at 8 bits a channel."""
+    return as_floats(to_tensor(open_photo(path)))
+
+
+def open_photo(path: str | PathLike[str], at_least: int | None = None) -> Image.Image:
+    """A photo as upright RGB. With `at_least`, a JPEG may come shrunk towards that short side."""
+    with _opened(path) as image:
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        return to_rgb(image)
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Any PIL image as upright 8-bit RGB. What is transparent becomes white."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
+        values = np.asarray(image, dtype=np.float32)
+        top = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        if not (values.min() >= 0 and values.max() <= top):
+            raise SlotkitError(f"its values are not between 0 and {top}")
+        image = Image.fromarray((values * (255 / top)).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def photo_size(path: str | PathLike[str]) -> tuple[int, int]:
+    """A photo's upright height and width, from its header."""
+    with _opened(path) as image:
+        is_sideways = image.getexif().get(0x0112) in (5, 6, 7, 8)
+        return image.size if is_sideways and image.format != "TIFF" else image.size[::-1]
+
+
+def read_labels(path: str | PathLike[str]) -> Tensor:
+    """The integers of a palette or grey mask file, `H W`."""
+    with _opened(path) as image:
+        if image.mode not in ("1", "L", "P", "I", "I;16"):
+            raise SlotkitError(f"a mask must be a palette or grey image, and this is {image.mode}")
+        return torch.from_numpy(np.asarray(ImageOps.exif_transpose(image)).astype(np.int32))
+
+
+@contextmanager
+def _opened(path: str | PathLike[str]) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise SlotkitError(
+            f"Cannot read {path}: it has over {MAX_PIXELS:,} pixels. Shrink it first."
+        ) from None
+    except Image.UnidentifiedImageError:
+        raise SlotkitError(f"Cannot read {path}: it is not one of {', '.join(_FORMATS)}.") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise SlotkitError(f"Cannot read {path}: {reason}.") from error
+
+
+def to_tensor(image: Image.Image) -> Tensor:
+    """An RGB image as `3 H W` bytes."""
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def as_floats(inputs: Tensor) -> Tensor:
+    """Bytes as floats in [0, 1]. Floats stay as they are."""
+    return inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs
+
+
+def check_images(images: Tensor) -> None:
+    """Refuse anything but `B 3 H W` floats in [0, 1], give or take a resize's overshoot."""
+    if images.ndim != 4 or images.shape[1] != 3 or not images.is_floating_point():
+        raise SlotkitError(
+            f"Images must be floats shaped B 3 H W, not {images.dtype} {tuple(images.shape)}."
+        )
+    if not torch.compiler.is_compiling():
+        low, high = (float(value) for value in images.detach().aminmax())
+        if not -0.5 <= low <= high <= 1.5:
+            raise SlotkitError(
+                f"Images must lie in [0, 1], and these span [{low:.3g}, {high:.3g}]. "
+                "Do not normalise them: the encoder does."
+            )
+
+
+def crop_photo(photo: Image.Image, size: int, place: float = 0.5) -> Tensor:
+    """Resize the short side to `size`, and cut a square at `place` (0 to 1) along the long one."""
+    (height, width), (top, left) = _crop_window(photo.height, photo.width, size, place)
+    across, down = photo.width / width, photo.height / height
+    right, bottom = min((left + size) * across, photo.width), min((top + size) * down, photo.height)
+    box = (left * across, top * down, right, bottom)
+    return to_tensor(photo.resize((size, size), Image.Resampling.BICUBIC, box))
+
+
+def crop_labels(labels: Tensor, size: int) -> Tensor:
+    """`H W` labels with the short side resized to `size`, cropped at the centre."""
+    resized, (top, left) = _crop_window(*labels.shape, size, 0.5)
+    labels = F.interpolate(labels[None, None].float(), resized, mode="nearest-exact")[0, 0]
+    return labels[top : top + size, left : left + size].int()
+
+
+def _crop_window(
+    height: int, width: int, size: int, place: float
+) -> tuple[tuple[int, int], tuple[int, int]]:
+    short = min(height, width)
+    height, width = size * height // short, size * width // short
+    return (height, width), (round((height - size) * place), round((width - size) * place))
+
+
+# Pillow warns from 89 megapixels on; MAX_PIXELS is the limit that applies here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

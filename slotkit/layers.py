@@ -1,0 +1,133 @@
+"""Building blocks that plug-ins share."""
+
+import functools
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from slotkit.errors import SlotkitError
+
+
+def mlp(widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
+    """Linear layers from the first width to the last, with an activation between each two."""
+    layers = [m for sizes in pairwise(widths) for m in (nn.Linear(*sizes), activation())]
+    return nn.Sequential(*layers[:-1])
+
+
+def to_map(tokens: Tensor, grid: Sequence[int]) -> Tensor:
+    """`B N C` as `B C h w`, without a copy."""
+    return rearrange(tokens, "b (h w) c -> b c h w", h=grid[0], w=grid[1])
+
+
+def to_tokens(maps: Tensor) -> Tensor:
+    """`B C h w` as `B N C`."""
+    return rearrange(maps, "b c h w -> b (h w) c")
+
+
+def coordinates(grid: Sequence[int], device: torch.device | None = None) -> Tensor:
+    """Each cell's `(y, x)`, from 0 to 1, as `N 2`."""
+    return torch.cartesian_prod(*(torch.linspace(0, 1, side, device=device) for side in grid))
+
+
+def full_precision(like: Tensor) -> torch.autocast:
+    """A context that turns mixed precision off on the device of `like`."""
+    return torch.autocast(like.device.type, enabled=False)
+
+
+def widened(values: Tensor) -> Tensor:
+    """`values` in float32, or float64 if they already are."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def require_slots_like_tokens(part: str, feature_dim: int, slot_dim: int) -> None:
+    """Refuse, at build time, a part whose slots live among tokens of another width."""
+    if feature_dim != slot_dim:
+        raise SlotkitError(
+            f"{part} puts slots among the tokens, so slot_dim ({slot_dim}) must equal the "
+            f"tokens' width ({feature_dim}). Set model.slot_dim={feature_dim}."
+        )
+
+
+class Frozen(nn.Module):
+    """Holds a module that never trains, stays in evaluation mode, and is not saved with a run."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module: Any = module.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+class LinearPositions(nn.Module):
+    """Slot Attention's position code: a linear map of the distances to the four borders."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(4, width)
+
+    def forward(self, grid: Sequence[int]) -> Tensor:
+        """The code of each cell, `N width`."""
+        places = coordinates(grid, self.project.weight.device).to(self.project.weight.dtype)
+        return self.project(torch.cat([places, 1 - places], dim=-1))
+
+
+class LearnedPositions(nn.Module):
+    """A learned vector for each cell of `grid`, interpolated for any other grid."""
+
+    def __init__(self, grid: Sequence[int], width: int, std: float = 0.02) -> None:
+        super().__init__()
+        self.table = nn.Parameter(std * torch.randn(*grid, width))
+
+    def forward(self, grid: Sequence[int]) -> Tensor:
+        """The code of each cell, `N width`."""
+        if tuple(grid) == self.table.shape[:2]:
+            return self.table.flatten(0, 1)
+        table = rearrange(self.table, "h w c -> 1 c h w")
+        return to_tokens(F.interpolate(table, tuple(grid), mode="bilinear"))[0]
+
+
+class SlotUpdate(nn.Module):
+    """Slot Attention's update: a GRU, then a residual MLP after a layer norm."""
+
+    def __init__(self, slot_dim: int, hidden_dim: int) -> None:
+        super().__init__()
+        self.gru = nn.GRUCell(slot_dim, slot_dim)
+        self.norm = nn.LayerNorm(slot_dim)
+        self.mlp = mlp([slot_dim, hidden_dim, slot_dim])
+
+    def forward(self, updates: Tensor, slots: Tensor) -> Tensor:
+        """New slots from what each attended to and its old value, all `B K S`."""
+        slots = self.gru(updates.flatten(0, 1).to(slots.dtype), slots.flatten(0, 1)).view_as(slots)
+        return slots + self.mlp(self.norm(slots))
+
+
+def attention(queries: Tensor, keys: Tensor, values: Tensor, *, causal: bool = False) -> Tensor:
+    """Attention over `B N heads width`: xformers on CUDA where it runs, else torch's."""
+    if queries.is_cuda and not torch.compiler.is_compiling():
+        kernels = _xformers(queries.device, queries.dtype, queries.shape[-1])
+        if kernels is not None:
+            bias = kernels.LowerTriangularMask() if causal else None
+            return kernels.memory_efficient_attention(queries, keys, values, attn_bias=bias)
+    queries, keys, values = (x.transpose(1, 2) for x in (queries, keys, values))
+    return F.scaled_dot_product_attention(queries, keys, values, is_causal=causal).transpose(1, 2)
+
+
+@functools.cache
+def _xformers(device: torch.device, dtype: torch.dtype, width: int) -> Any:
+    """xformers' kernels if a real call works. It imports even where it cannot run."""
+    try:
+        from xformers import ops
+
+        with torch.inference_mode(False), torch.enable_grad():
+            probe = torch.zeros(1, 8, 1, width, device=device, dtype=dtype, requires_grad=True)
+            mask = ops.LowerTriangularMask()
+            ops.memory_efficient_attention(probe, probe, probe, attn_bias=mask).sum().backward()
+    except (ImportError, OSError, RuntimeError, ValueError):
+        return None
+    return ops

@@ -1,0 +1,167 @@
+"""The one model class: an encoder, a prior, a grouper and a decoder in a row."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import attrs
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from slotkit import runs
+from slotkit.config import DEFAULTS, Config, read_config
+from slotkit.errors import SlotkitError, unknown
+from slotkit.parts import Decoder, Encoder, Grouper, Prior
+from slotkit.records import Layout, Output, Tensors
+from slotkit.specs import Spec, construct
+
+DEFAULT_SLOT_DIM = 256
+
+
+class Model(nn.Module):
+    """A slot model. Make one with [`build`][slotkit.build] or [`load`][slotkit.load].
+
+    Attributes:
+        config: Everything that it was built from.
+        encoder: Images to tokens.
+        prior: Initial slots.
+        grouper: Tokens to slots and masks.
+        decoder: Slots to a reconstruction, or None.
+        sizes: What the parts' constructors could ask for, by name.
+    """
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self._anchor: Tensor  # follows `.to()`, even where no part has weights
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)
+        self.sizes: dict[str, Any] = {
+            "image_size": config.model.image_size,
+            "num_slots": config.model.num_slots,
+            "slot_dim": config.model.slot_dim or DEFAULT_SLOT_DIM,
+        }
+        self.encoder: Encoder = self._construct(Encoder)
+        if not isinstance(getattr(self.encoder, "layout", None), Layout):
+            raise SlotkitError("An encoder's constructor must set self.layout to a slotkit.Layout.")
+        self.sizes |= attrs.asdict(self.encoder.layout)
+        self.sizes["slot_dim"] = config.model.slot_dim or self.encoder.layout.feature_dim
+        self.prior: Prior = self._construct(Prior)
+        self.grouper: Grouper = self._construct(Grouper)
+        self.decoder: Decoder | None = self._construct(Decoder) if config.model.decoder else None
+        if not self.grouper.trains_prior:
+            self.prior.requires_grad_(False)
+
+    def _construct(self, base: Any) -> Any:
+        spec = getattr(self.config.model, base.kind)
+        part = construct(base.kind, spec, self.sizes, f"model.{base.kind}")
+        if not isinstance(part, base):
+            raise SlotkitError(
+                f"The {base.kind} '{spec['name']}' must be a subclass of slotkit.{base.__name__}."
+            )
+        return part
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model is."""
+        return self._anchor.device
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """A context in evaluation mode and without gradients, which restores the mode."""
+        was_training = self.training
+        try:
+            with torch.no_grad():
+                self.eval()
+                yield
+        finally:
+            self.train(was_training)
+
+    def forward(
+        self, images: Tensor, *, num_slots: int | None = None, precomputed: Tensors | None = None
+    ) -> Output:
+        """Run every part.
+
+        Args:
+            images: `B 3 H W` floats in [0, 1].
+            num_slots: Another number of slots than the model was built with.
+            precomputed: `encoder.precompute`'s result for these images, to skip the frozen stage.
+        """
+        features = self.encoder.finish(images, precomputed) if precomputed else self.encoder(images)
+        features = attrs.evolve(features, seed=self.config.seed)
+        start = self.prior(features, num_slots or self.config.model.num_slots)
+        grouping = self.grouper(features, start)
+        losses = features.losses | grouping.losses
+        decoding = None
+        if self.decoder is not None:
+            decoding = self.decoder(grouping, features)
+            losses |= decoding.losses
+            if "reconstruction" not in losses:
+                losses["reconstruction"] = F.mse_loss(
+                    decoding.reconstruction.float(), features.target.float()
+                )
+        return Output(
+            features=features,
+            grouping=grouping,
+            decoding=decoding,
+            losses=losses,
+            loss=self._weigh(losses, images.device),
+        )
+
+    def _weigh(self, losses: Tensors, device: torch.device) -> Tensor:
+        weights = self.config.model.loss_weights or {}
+        for name in weights:
+            if name not in losses:
+                raise unknown("loss in model.loss_weights:", name, losses)
+        terms = (weights.get(name, 1.0) * value for name, value in losses.items())
+        return sum(terms, torch.zeros((), device=device))
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the config and weights to a folder that [`load`][slotkit.load] opens.
+
+        A folder that holds a run with another config is refused.
+        """
+        run = runs.Run(Path(folder))
+        run.claim(self.config)
+        run.write_weights(self)
+
+
+def seeded_model(config: Config) -> Model:
+    """The untrained model of `config`, the same every time."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(config.seed)
+        return Model(config)
+
+
+def build(
+    grouper: Spec,
+    *,
+    encoder: Spec = DEFAULTS["model"]["encoder"],
+    prior: Spec = DEFAULTS["model"]["prior"],
+    decoder: Spec | None = DEFAULTS["model"]["decoder"],
+    num_slots: int = 6,
+    slot_dim: int | None = None,
+    image_size: int = 224,
+    loss_weights: dict[str, float] | None = None,
+) -> Model:
+    """Build an untrained model. Each part is a name, or a dict of its `name` and options.
+
+    Args:
+        grouper: For example `"psa_proj"` or `{"name": "psa", "iterations": 5}`.
+        encoder: `"dino"` by default.
+        prior: `"gaussian"` by default.
+        decoder: `"mlp"` by default; None for a model that only groups.
+        num_slots: How many slots an image gets.
+        slot_dim: The slots' width. By default 256, or the tokens' width where the encoder does
+            not project them.
+        image_size: The side of the square images that it trains on.
+        loss_weights: A factor for each named loss; 1 for the others.
+
+    Raises:
+        SlotkitError: For an unknown name or option, or parts that cannot work together.
+    """
+    parts = {"encoder": encoder, "prior": prior, "grouper": grouper, "decoder": decoder}
+    sizes = {"num_slots": num_slots, "slot_dim": slot_dim, "image_size": image_size}
+    return Model(read_config({"model": {**parts, **sizes, "loss_weights": loss_weights}}))

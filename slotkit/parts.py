@@ -1,0 +1,120 @@
+"""The kinds of part that a model is made of."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from slotkit.noise import image_noise
+from slotkit.records import Decoding, Features, Grouping, Layout, Output, Tensors
+
+
+class Part(nn.Module, ABC):
+    """A module that the registry can build.
+
+    Its constructor takes keywords. Those named `image_size`, `num_slots`, `slot_dim`, or after a
+    field of [`Layout`][slotkit.Layout], are filled in; the others are its options. It raises
+    `SlotkitError` for sizes that it cannot work with.
+    """
+
+    kind: ClassVar[str]
+
+    def noise(self, features: Features, *shape: int) -> Tensor:
+        """Standard normal values, `B *shape`: fresh in training, fixed per image in evaluation."""
+        if self.training:
+            return torch.randn(len(features.tokens), *shape, device=features.tokens.device)
+        stream = zlib.crc32(self.kind.encode())
+        return image_noise(features.inputs, features.seed + stream, shape)
+
+
+class Precomputing(Part):
+    """A part that may have a frozen stage, whose result the trainer caches for each crop."""
+
+    def precompute(self, images: Tensor, shared: dict[Any, Any]) -> Tensors:
+        """Run the frozen stage. Each result has the batch as its first axis.
+
+        Args:
+            images: `B 3 H W`.
+            shared: Lives for this batch. Parts with one backbone leave its work here, so that
+                it runs once.
+        """
+        return {}
+
+    def fingerprint(self) -> str | None:
+        """Text that changes whenever `precompute` would; None if there is nothing to cache."""
+        return None
+
+
+class Encoder(Precomputing):
+    """Turns images into tokens, and says what to reconstruct.
+
+    Attributes:
+        layout: The sizes of its output, set by the constructor.
+    """
+
+    kind = "encoder"
+    layout: Layout
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> Features:
+        """Encode `B 3 H W` floats in [0, 1]. The encoder normalises them itself."""
+
+    def finish(self, images: Tensor, precomputed: Tensors) -> Features:
+        """Run the trainable stage on the result of `precompute`."""
+        return self(images)
+
+    def fit(self, batches: Iterable[Tensors]) -> None:
+        """Set buffers from `precompute`'s results on training images, before the first step."""
+
+
+class Prior(Part):
+    """Says where the slots start."""
+
+    kind = "prior"
+
+    @abstractmethod
+    def forward(self, features: Features, num_slots: int) -> Tensor:
+        """Initial slots, `B K S`. Take any randomness from `self.noise`."""
+
+
+class Grouper(Part):
+    """Shares the tokens out among slots.
+
+    Attributes:
+        trains_prior: False if no gradient reaches the initial slots. `build` then freezes the
+            prior.
+    """
+
+    kind = "grouper"
+    trains_prior: bool = True
+
+    @abstractmethod
+    def forward(self, features: Features, slots: Tensor) -> Grouping:
+        """Refine the initial `slots`, `B K S`."""
+
+
+class Decoder(Part):
+    """Reconstructs the target from slots."""
+
+    kind = "decoder"
+
+    @abstractmethod
+    def forward(self, grouping: Grouping, features: Features) -> Decoding:
+        """Decode at the size of `features.target`."""
+
+    @abstractmethod
+    def generate(self, slots: Tensor) -> Decoding:
+        """Decode `B K S` slots with no target, at the size that the model was built for."""
+
+
+class Loss(Precomputing):
+    """A training term that spans parts. It is no part of the saved model."""
+
+    kind = "loss"
+
+    @abstractmethod
+    def forward(self, output: Output, precomputed: Tensors) -> Tensors:
+        """Named scalars, already weighted, that the trainer adds to the model's loss."""

@@ -1,0 +1,120 @@
+"""What the parts hand to each other.
+
+Axes: `B` images, `N` tokens, `D` token width, `K` slots, `S` slot width, `h w` the token grid,
+`H W` pixels, `C` the target's channels.
+"""
+
+from typing import Literal
+
+import attrs
+from torch import Tensor
+
+Tensors = dict[str, Tensor]
+"""Tensors by name."""
+
+
+@attrs.frozen(kw_only=True)
+class Layout:
+    """The sizes of an encoder's output at `image_size`. `build` hands them to the other parts.
+
+    Attributes:
+        feature_dim: The tokens' width, `D`.
+        grid: The token grid, `(h, w)`.
+        target_dim: The target's channels, `C`.
+        target_grid: The target's height and width.
+        target_kind: What the target holds.
+    """
+
+    feature_dim: int
+    grid: tuple[int, int]
+    target_dim: int
+    target_grid: tuple[int, int]
+    target_kind: Literal["pixels", "tokens"]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Features:
+    """An encoder's result.
+
+    Attributes:
+        tokens: `B N D`, row by row.
+        grid: `(h, w)`, with `h * w == N`.
+        inputs: What the encoder was given, `B 3 H W`.
+        target: What the decoder reconstructs, as a map: pixels `B 3 H W`, or tokens `B C h w`.
+        seed: Decides, with each image, the noise drawn in evaluation.
+        losses: Named scalars to add to the model's loss.
+    """
+
+    tokens: Tensor
+    grid: tuple[int, int]
+    inputs: Tensor
+    target: Tensor
+    seed: int = 0
+    losses: Tensors = attrs.Factory(dict)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Grouping:
+    """A grouper's result.
+
+    Attributes:
+        slots: `B K S`.
+        masks: `B K h w`. They sum to at most 1 over slots; the remainder is ground.
+        variances: `B K S`, where each slot is a Gaussian.
+        weights: `B K`, the mixing weights, where the slots form a mixture.
+        losses: Named scalars to add to the model's loss.
+    """
+
+    slots: Tensor
+    masks: Tensor
+    variances: Tensor | None = None
+    weights: Tensor | None = None
+    losses: Tensors = attrs.Factory(dict)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Decoding:
+    """A decoder's result.
+
+    Attributes:
+        reconstruction: Shaped as the target. A decoder that trains on a sample of positions
+            gives `B C 1 P` in training, with its own `reconstruction` loss and no masks.
+        masks: `B K` maps of each slot's share, if the decoder has them.
+        losses: Named scalars. Without one named `reconstruction`, the model takes the mean
+            squared error.
+    """
+
+    reconstruction: Tensor
+    masks: Tensor | None = None
+    losses: Tensors = attrs.Factory(dict)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Output:
+    """A model's result.
+
+    Attributes:
+        features: The encoder's result.
+        grouping: The grouper's result.
+        decoding: The decoder's result, or None for a model without one.
+        losses: Every part's losses by name, before weighting.
+        loss: Their weighted sum.
+    """
+
+    features: Features
+    grouping: Grouping
+    decoding: Decoding | None
+    losses: Tensors
+    loss: Tensor
+
+    @property
+    def slots(self) -> Tensor:
+        """`B K S`."""
+        return self.grouping.slots
+
+    @property
+    def masks(self) -> Tensors:
+        """Soft masks by source: `attention`, and `decoder` where it has them."""
+        if self.decoding is None or self.decoding.masks is None:
+            return {"attention": self.grouping.masks}
+        return {"attention": self.grouping.masks, "decoder": self.decoding.masks}

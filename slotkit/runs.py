@@ -1,0 +1,154 @@
+"""The run folder: its files and their format."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import attrs
+import filelock
+from torch import nn
+
+from slotkit import specs, weights
+from slotkit.config import MODEL_PARTS, Config, read_config
+from slotkit.errors import SlotkitError
+from slotkit.files import PARTIAL, read_text, write_atomically
+from slotkit.recipes import CONFIG_FILE, Overrides
+from slotkit.registry import SCRIPT, available
+
+FORMAT = 1
+
+
+@attrs.frozen
+class Run:
+    folder: Path = attrs.field(converter=lambda folder: Path(folder).expanduser())
+
+    @property
+    def weights_file(self) -> Path:
+        return self.folder / "model.safetensors"
+
+    @property
+    def checkpoint_file(self) -> Path:
+        return self.folder / "checkpoint.safetensors"
+
+    @property
+    def _record_file(self) -> Path:
+        return self.folder / "run.json"
+
+    @property
+    def _log_file(self) -> Path:
+        return self.folder / "log.jsonl"
+
+    def picture_file(self, step: int) -> Path:
+        return self.folder / "pictures" / f"step-{step:06d}.png"
+
+    def exists(self) -> bool:
+        return self._record_file.is_file()
+
+    def record(self) -> dict[str, Any]:
+        """The run's format, package versions and training facts."""
+        try:
+            record = json.loads(read_text(self._record_file))
+            is_newer = record["format"] > FORMAT
+        except (json.JSONDecodeError, KeyError, TypeError):
+            raise SlotkitError(f"{self._record_file} is damaged, or not slotkit's.") from None
+        if is_newer:
+            raise SlotkitError(
+                f"{self.folder} has format {record['format']}, and this slotkit reads up to "
+                f"{FORMAT}. Upgrade slotkit."
+            )
+        return record
+
+    def config(self, overrides: Overrides = ()) -> Config:
+        parts = self.record()["parts"]
+        try:
+            return read_config(self.folder, overrides)
+        except SlotkitError as error:
+            for part, package in parts.items():
+                kind, name = part.split("/", 1)
+                if name not in available(kind):
+                    remedy = "Register it first" if package == SCRIPT else f"Install {package}"
+                    raise SlotkitError(
+                        f"{self.folder} needs the {kind} '{name}' from {package}. {remedy}."
+                    ) from error
+            raise
+
+    def check_holds(self, config: Config) -> None:
+        """Refuse a folder in which writing a run of `config` would overwrite something else."""
+        if self.exists():
+            stored = self.config()
+        elif (self.folder / CONFIG_FILE).exists():
+            stored = read_config(self.folder)
+        else:
+            stored = config
+        ours, theirs = dict(_flat(config.to_table())), dict(_flat(stored.to_table()))
+        changed = [
+            f"{key} is {theirs.get(key)!r} there, not {ours.get(key)!r}"
+            for key in dict.fromkeys([*ours, *theirs])
+            if ours.get(key) != theirs.get(key) and key != "data.root"  # data may move
+        ]
+        if changed:
+            raise SlotkitError(
+                f"{self.folder} holds a run with another config: {'; '.join(changed[:3])}. "
+                "Choose another folder."
+            )
+        for path in (self.weights_file, self.checkpoint_file, self._log_file):
+            if path.exists() and not self.exists():
+                raise SlotkitError(f"{path} is not from a slotkit run. Choose another folder.")
+
+    def claim(self, config: Config, **facts: Any) -> None:
+        """Make the folder a run of `config`, unless it is one already."""
+        self.check_holds(config)
+        if self.exists():
+            return
+        parts = specs.packages("dataset", config.data)
+        for kind in MODEL_PARTS:
+            if spec := getattr(config.model, kind):
+                parts |= specs.packages(kind, spec)
+        for spec in (config.train.losses or {}).values():
+            parts |= specs.packages("loss", spec)
+        packages = sorted({"slotkit", "torch", "timm", *parts.values()} - {SCRIPT})
+        versions = {package: version(package) for package in packages}
+        record = {"format": FORMAT, "versions": versions, "parts": parts, **facts}
+        write_atomically(self.folder / CONFIG_FILE, config.to_toml().encode())
+        write_atomically(self._record_file, json.dumps(record, indent=2).encode())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other trainers out, and sweep up what a killed one left half written."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise SlotkitError(f"Another process is training in {self.folder}.") from None
+        with lock:
+            for folder in (self.folder, self.picture_file(0).parent):
+                for partial in folder.glob(f".*{PARTIAL}"):
+                    partial.unlink()
+            yield
+
+    def write_weights(self, model: nn.Module, step: int | None = None) -> None:
+        weights.write(self.weights_file, weights.own_state(model), step)
+
+    def log(self, step: int, **entry: Any) -> None:
+        if os.access(self.folder, os.W_OK):
+            with self._log_file.open("a", encoding="utf-8") as file:
+                file.write(json.dumps({"step": step, **entry}) + "\n")
+
+    def rewind_log(self, step: int) -> None:
+        """Drop the lines after `step`, and a last line that a kill cut short."""
+        if self._log_file.exists():
+            whole_lines = read_text(self._log_file).split("\n")[:-1]
+            kept = [line + "\n" for line in whole_lines if json.loads(line)["step"] <= step]
+            write_atomically(self._log_file, "".join(kept).encode())
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

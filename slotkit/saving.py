@@ -1,0 +1,40 @@
+"""Opening a model from a run or a recipe."""
+
+from collections.abc import Mapping
+from os import PathLike
+
+from slotkit import weights
+from slotkit.config import Config, Source, read_config
+from slotkit.errors import SlotkitError
+from slotkit.model import Model, seeded_model
+from slotkit.recipes import Overrides
+from slotkit.runs import Run
+
+
+def load(source: str | PathLike[str], overrides: Overrides = ()) -> Model:
+    """Open a saved model, on the CPU and in evaluation mode. Nothing is unpickled.
+
+    Args:
+        source: A run folder, or a recipe or config file with nothing to train.
+        overrides: Changes to its config, such as `["model.num_slots=4"]`.
+    """
+    config, run = locate(source, overrides)
+    if run is None and config.train.steps:
+        raise SlotkitError(
+            f"{source} has no trained weights. Train it first: slotkit train {source} --out RUN"
+        )
+    return instantiate(config, run)
+
+
+def locate(source: Source, overrides: Overrides) -> tuple[Config, Run | None]:
+    """The config of `source`, and its run if it is one."""
+    if not isinstance(source, Mapping | Config) and (run := Run(source)).exists():
+        return run.config(overrides), run
+    return read_config(source, overrides), None
+
+
+def instantiate(config: Config, run: Run | None) -> Model:
+    model = seeded_model(config)
+    if run is not None:
+        weights.restore(model, weights.read(run.weights_file), run.folder)
+    return model.eval()

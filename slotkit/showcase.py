@@ -1,0 +1,45 @@
+"""The demo: train on generated sprites, and score before and after."""
+
+from os import PathLike
+from pathlib import Path
+
+import attrs
+
+from slotkit.config import read_config
+from slotkit.data import open_dataset
+from slotkit.evaluation import Report, score
+from slotkit.images import as_floats
+from slotkit.model import seeded_model
+from slotkit.pictures import save_picture, slot_sheet
+from slotkit.recipes import Overrides
+from slotkit.runs import Run
+from slotkit.training import train
+
+
+@attrs.frozen(eq=False)
+class Demo:
+    untrained: Report
+    trained: Report
+    picture: Path
+
+
+def demo(out: str | PathLike[str] = "runs/demo", overrides: Overrides = ()) -> Demo:
+    """Train the recipe `sprites_demo` in `out`, with no download.
+
+    Returns:
+        The `untrained` and `trained` reports on unseen scenes, and the path of a `picture`.
+    """
+    config = read_config("sprites_demo", overrides)
+    model = train(config, out=out).model
+    unseen = open_dataset(config, config.eval.split)
+    shown = range(min(8, len(unseen)))
+    with model.evaluating():
+        output = model(as_floats(unseen.inputs(shown, [0] * len(shown))).to(model.device))
+    result = Demo(
+        untrained=score(seeded_model(config).to(model.device), config, unseen),
+        trained=score(model, config, unseen),
+        picture=Run(out).folder / "slots.png",
+    )
+    save_picture(slot_sheet(output), result.picture)
+    Run(out).log(config.train.steps, **result.trained.to_dict())
+    return result

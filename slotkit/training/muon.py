@@ -1,0 +1,53 @@
+"""Muon (Jordan et al. 2024): momentum, orthogonalised."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.95
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+
+
+class Muon(torch.optim.Optimizer):
+    """`torch.optim.Muon`'s update, for matrices of one shape at once and in a chosen precision.
+
+    torch's own always iterates in bfloat16, which crawls on a CPU that lacks it.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], weight_decay: float, dtype: torch.dtype):
+        super().__init__(groups, {"weight_decay": weight_decay})
+        self._dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for matrix in group["params"]:
+                if matrix.grad is not None:
+                    by_shape[matrix.shape].append(matrix)
+            for (rows, columns), matrices in by_shape.items():
+                directions = torch.stack([self._look_ahead(matrix) for matrix in matrices])
+                updates = _orthogonalised(directions.to(self._dtype))
+                for matrix, update in zip(matrices, updates, strict=True):
+                    matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                    matrix.sub_(update, alpha=group["lr"] * max(1, rows / columns) ** 0.5)
+
+    def _look_ahead(self, matrix: Any) -> Tensor:
+        state = self.state[matrix]
+        if not state:
+            state["momentum"] = torch.zeros_like(matrix)
+        return matrix.grad.lerp(state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT.contiguous()).mT
+    a, b, c = _NEWTON_SCHULZ
+    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    for _ in range(5):
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=a)
+    return matrices

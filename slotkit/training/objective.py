@@ -1,0 +1,33 @@
+"""What training minimises: the model's own losses, and those that the config adds."""
+
+from torch import Tensor, nn
+
+from slotkit.cache import Batch
+from slotkit.model import Model
+from slotkit.parts import Precomputing
+from slotkit.records import Output, Tensors
+from slotkit.specs import construct
+
+
+class Objective(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+        self.losses = nn.ModuleDict(
+            {
+                name: construct("loss", spec, model.sizes, f"train.losses.{name}")
+                for name, spec in (model.config.train.losses or {}).items()
+            }
+        )
+
+    def stages(self) -> dict[str, Precomputing]:
+        losses = {name: m for name, m in self.losses.items() if isinstance(m, Precomputing)}
+        return {"encoder": self.model.encoder, **{f"loss {n}": m for n, m in losses.items()}}
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensors]:
+        """The total, and each term by name."""
+        output: Output = self.model(batch.inputs, precomputed=batch.precomputed["encoder"])
+        added: Tensors = {}
+        for name, loss in self.losses.items():
+            added |= loss(output, batch.precomputed[f"loss {name}"])
+        return sum(added.values(), output.loss), output.losses | added

@@ -1,0 +1,102 @@
+"""The optimisers, their rates, and their state as plain tensors."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from slotkit.config import Precision, TrainConfig
+from slotkit.errors import SlotkitError, unknown
+from slotkit.records import Tensors
+from slotkit.training.muon import Muon
+
+_SMALLEST_MUON_SIDE = 16
+
+
+def rate_factor(settings: TrainConfig, step: int) -> float:
+    """The share of the peak rate that `step`, counted from 0, trains at."""
+    warmup = min(1.0, (step + 1) / settings.warmup) if settings.warmup else 1.0
+    match settings.decay:
+        case "linear":
+            return warmup * (1 - step / settings.steps)
+        case "exponential":
+            return warmup * 0.5 ** (step / settings.half_life)
+    return warmup
+
+
+class Optimizer:
+    """Adam for everything, or Muon for the matrices and Adam for the rest."""
+
+    def __init__(self, module: nn.Module, settings: TrainConfig, precision: Precision) -> None:
+        self._settings = settings
+        named = {
+            name.removeprefix("model."): parameter
+            for name, parameter in module.named_parameters()
+            if parameter.requires_grad
+        }
+        if not named:
+            raise SlotkitError("This model has nothing to train. Score it with slotkit eval.")
+        self.parameters = list(named.values())
+
+        groups: dict[tuple[bool, float], list[nn.Parameter]] = defaultdict(list)
+        for name, scale in _scales(list(named), settings.lr_scale or {}).items():
+            by_muon = settings.optimizer == "muon" and _is_matrix(name, named[name])
+            groups[by_muon, scale * (settings.muon_lr if by_muon else settings.lr)].append(
+                named[name]
+            )
+        adam, muon = (
+            [{"params": ps, "lr": lr, "peak": lr} for (m, lr), ps in groups.items() if m == by_muon]
+            for by_muon in (False, True)
+        )
+        self._optimizers: dict[str, torch.optim.Optimizer] = {}
+        if adam:
+            self._optimizers["adam"] = torch.optim.AdamW(
+                adam, weight_decay=settings.weight_decay, fused=True
+            )
+        if muon:
+            self._optimizers["muon"] = Muon(muon, settings.weight_decay, getattr(torch, precision))
+
+    def step(self, step: int) -> None:
+        for optimizer in self._optimizers.values():
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak"] * rate_factor(self._settings, step)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def state(self) -> Tensors:
+        return {
+            f"{name}.{index}.{key}": value
+            for name, optimizer in self._optimizers.items()
+            for index, state in optimizer.state_dict()["state"].items()
+            for key, value in state.items()
+        }
+
+    def restore(self, tensors: Tensors) -> None:
+        for name, optimizer in self._optimizers.items():
+            state: dict[int, dict[str, Any]] = defaultdict(dict)
+            for path, value in tensors.items():
+                owner, index, key = path.split(".")
+                if owner == name:
+                    state[int(index)][key] = value.clone()
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+def _is_matrix(name: str, parameter: nn.Parameter) -> bool:
+    is_linear_map = parameter.ndim == 2 and "weight" in name.rpartition(".")[2]
+    return is_linear_map and min(parameter.shape) >= _SMALLEST_MUON_SIDE
+
+
+def _scales(names: list[str], by_prefix: dict[str, float]) -> dict[str, float]:
+    """Each parameter's factor: that of the longest prefix of its name in `train.lr_scale`."""
+    prefixes = {
+        name: [name.rsplit(".", cut)[0] for cut in range(name.count(".") + 1)] for name in names
+    }
+    known = {prefix for chain in prefixes.values() for prefix in chain}
+    # A whole part may be named though it has no weights, so that swapping it needs no other edit.
+    for prefix in by_prefix.keys() - known - {"encoder", "prior", "grouper", "decoder"}:
+        raise unknown("module in train.lr_scale:", prefix, {p for p in known if p.count(".") < 2})
+    return {
+        name: next((by_prefix[prefix] for prefix in chain if prefix in by_prefix), 1.0)
+        for name, chain in prefixes.items()
+    }

@@ -1,0 +1,75 @@
+"""Weights as safetensors files. A `Frozen` module's are left out: they are known by name."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from slotkit.errors import SlotkitError
+from slotkit.files import write_atomically
+from slotkit.layers import Frozen
+from slotkit.records import Tensors
+
+
+def own_state(module: nn.Module) -> Tensors:
+    frozen = tuple(f"{name}." for name, m in module.named_modules() if isinstance(m, Frozen))
+    return {key: value for key, value in module.state_dict().items() if not key.startswith(frozen)}
+
+
+def restore(module: nn.Module, saved: Tensors, source: Path) -> None:
+    wanted = own_state(module)
+    for key in sorted(wanted.keys() | saved.keys()):
+        there, here = (tuple(s[key].shape) if key in s else "absent" for s in (saved, wanted))
+        if there != here:
+            raise SlotkitError(
+                f"The {key.split('.')[0]} in {source} was trained with other settings: {key} is "
+                f"{there} there, and {here} here. An override cannot change learned weights, "
+                "such as the number of slots in a learned prior."
+            )
+    module.load_state_dict(saved, strict=False)
+
+
+def write(path: Path, tensors: Tensors, step: int | None = None) -> None:
+    # Copied, since safetensors refuses views and tied weights.
+    copies = {
+        key: value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for key, value in tensors.items()
+    }
+    metadata = None if step is None else {"step": str(step)}
+    write_atomically(path, safetensors.torch.save(copies, metadata))
+
+
+def read(path: Path) -> Tensors:
+    with _opened(path) as file:
+        return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+
+
+def step_of(path: Path) -> int | None:
+    """The training step at which the file was written, if the trainer wrote it."""
+    with _opened(path) as file:
+        metadata = file.metadata() or {}
+    return int(metadata["step"]) if "step" in metadata else None
+
+
+def digest(tensors: Tensors) -> str:
+    """A hash of the tensors' names, shapes and values."""
+    hasher = hashlib.sha256()
+    for key, value in tensors.items():
+        hasher.update(f"{key} {value.dtype} {tuple(value.shape)}".encode())
+        hasher.update(value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return hasher.hexdigest()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            yield file
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise SlotkitError(f"{path} is missing or damaged: {error}.") from error
