@@ -69,14 +69,14 @@ __all__ = [
     "load",
     "metrics",
     "options",
+    "progress",
     "read_config",
     "read_image",
+    "read_text",
     "register",
+    "say",
     "testing",
     "train",
-    "progress",
-    "read_text",
-    "say",
     "unknown",
 ]
 

@@ -135,5 +135,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except (slotkit.SlotkitError, OSError) as error:
             say(f"error: {error}")
             return 1
-
-

@@ -106,12 +106,18 @@ def read_config(source: Source, overrides: Overrides = ()) -> Config:
         source: A recipe's name, a TOML file, a run folder, or the same content as a dict.
         overrides: `["train.steps=10"]` as on the command line, or `{"train.steps": 10}`.
     """
-    table = layered(DEFAULTS, source.to_table() if isinstance(source, Config) else source, overrides)
+    table = layered(
+        DEFAULTS, source.to_table() if isinstance(source, Config) else source, overrides
+    )
     for key in table.keys() - DEFAULTS.keys():
-        raise unknown("config key", key, DEFAULTS)
+        sections = {"model": ModelConfig, "train": TrainConfig, "eval": EvalConfig}
+        homes = [f"{name}.{key}" for name, cls in sections.items() if key in attrs.fields_dict(cls)]
+        raise unknown("config key", key, homes or DEFAULTS)
     for section in ("model", "train", "eval"):
         if not isinstance(table[section], Mapping):
-            raise SlotkitError(f"{section} is a table: set one of its keys, as {section}.KEY=VALUE.")
+            raise SlotkitError(
+                f"{section} is a table: set one of its keys, as {section}.KEY=VALUE."
+            )
     evaluation = EvalConfig(**options.checked(EvalConfig, table["eval"], "eval"))
     for metric in evaluation.metrics:
         installed().find("metric", metric)

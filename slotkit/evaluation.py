@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import attrs
 import numpy as np
-import torch
 from torch import Tensor
 
 from slotkit import metrics, options, weights

@@ -135,7 +135,7 @@ def crop_photo(photo: Image.Image, size: int, place: float = 0.5) -> Tensor:
 
 def crop_labels(labels: Tensor, size: int) -> Tensor:
     """`H W` labels with the short side resized to `size`, cropped at the centre."""
-    resized, (top, left) = _crop_window(*labels.shape, size, 0.5)
+    resized, (top, left) = _crop_window(labels.shape[0], labels.shape[1], size, 0.5)
     labels = F.interpolate(labels[None, None].float(), resized, mode="nearest-exact")[0, 0]
     return labels[top : top + size, left : left + size].int()
 

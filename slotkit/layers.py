@@ -67,14 +67,14 @@ class Frozen(nn.Module):
 class LinearPositions(nn.Module):
     """Slot Attention's position code: a linear map of the distances to the four borders."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, gain: float = 1.0) -> None:
         super().__init__()
-        self.project = nn.Linear(4, width)
+        self.project, self.gain = nn.Linear(4, width), gain
 
     def forward(self, grid: Sequence[int]) -> Tensor:
         """The code of each cell, `N width`."""
         places = coordinates(grid, self.project.weight.device).to(self.project.weight.dtype)
-        return self.project(torch.cat([places, 1 - places], dim=-1))
+        return self.project(self.gain * (torch.cat([places, 1 - places], dim=-1) - 0.5))
 
 
 class LearnedPositions(nn.Module):

@@ -14,5 +14,8 @@ def to_labels(masks: Tensor, size: tuple[int, int]) -> Tensor:
     ground = 1 - masks.sum(dim=1, keepdim=True)
     layers = torch.cat([masks, ground], dim=1).contiguous(memory_format=torch.channels_last)
     return torch.cat(
-        [F.interpolate(one, size, mode="bilinear").max(dim=1).indices.byte() for one in layers.split(1)]
+        [
+            F.interpolate(one, size, mode="bilinear").max(dim=1).indices.byte()
+            for one in layers.split(1)
+        ]
     )

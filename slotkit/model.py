@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -123,7 +122,7 @@ class Model(nn.Module):
 
         A folder that holds a run with another config is refused.
         """
-        run = runs.Run(Path(folder))
+        run = runs.Run(folder)
         run.claim(self.config)
         run.write_weights(self)
 

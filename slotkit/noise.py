@@ -10,7 +10,8 @@ def image_noise(inputs: Tensor, seed: int, shape: tuple[int, ...]) -> Tensor:
     """Standard normal values, `B *shape`, drawn by hashing each input with a counter."""
     levels = (inputs.detach().flatten(1).float() * 255).round().long()
     places = torch.arange(levels.shape[1], device=inputs.device)
-    keys = _scramble((levels * (places % 8191 + 1)).sum(1) + seed * 0x9E3779B1 % 2**32)
+    factors = _scramble(places + 1) >> 8 | 1  # small enough that the sum stays inside int64
+    keys = _scramble((levels * factors).sum(1) + seed * 0x9E3779B1 % 2**32)
     counters = _scramble(torch.arange(1, torch.Size(shape).numel() + 1, device=inputs.device))
     bits = _scramble(keys[:, None] ^ counters) >> 9
     uniform = (bits + 0.5) / 2**23

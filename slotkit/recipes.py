@@ -47,7 +47,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         try:
             parsed[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
-            parsed[key] = text
+            parsed[key] = {"True": True, "False": False}.get(text, text)
     return parsed
 
 

@@ -70,7 +70,7 @@ class Registry:
         self.entries.append(Entry(kind, name, target, self.package, summary))
 
     def add_recipes(self, folder: Path) -> None:
-        """Add each TOML file in `folder` as a recipe. A comment on its first line is its summary."""
+        """Add each TOML file in `folder` as a recipe. A first-line comment is its summary."""
         for path in sorted(folder.glob("[!.]*.toml")):
             first_line = read_text(path).partition("\n")[0]
             summary = first_line.lstrip("# ") if first_line.startswith("#") else ""

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import attrs
 import filelock
 from torch import nn
 
@@ -22,9 +22,9 @@ from slotkit.registry import SCRIPT, available
 FORMAT = 1
 
 
-@attrs.frozen
 class Run:
-    folder: Path = attrs.field(converter=lambda folder: Path(folder).expanduser())
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser()
 
     @property
     def weights_file(self) -> Path:
@@ -78,13 +78,14 @@ class Run:
 
     def check_holds(self, config: Config) -> None:
         """Refuse a folder in which writing a run of `config` would overwrite something else."""
-        if self.exists():
-            stored = self.config()
-        elif (self.folder / CONFIG_FILE).exists():
-            stored = read_config(self.folder)
-        else:
-            stored = config
-        ours, theirs = dict(_flat(config.to_table())), dict(_flat(stored.to_table()))
+        if not self.exists():
+            config_file = self.folder / CONFIG_FILE
+            for path in (config_file, self.weights_file, self.checkpoint_file, self._log_file):
+                # A kill within `claim` leaves our own config alone in the folder.
+                if path.exists() and (path != config_file or read_text(path) != config.to_toml()):
+                    raise SlotkitError(f"{path} would be overwritten. Choose another folder.")
+            return
+        ours, theirs = dict(_flat(config.to_table())), dict(_flat(self.config().to_table()))
         changed = [
             f"{key} is {theirs.get(key)!r} there, not {ours.get(key)!r}"
             for key in dict.fromkeys([*ours, *theirs])
@@ -95,9 +96,6 @@ class Run:
                 f"{self.folder} holds a run with another config: {'; '.join(changed[:3])}. "
                 "Choose another folder."
             )
-        for path in (self.weights_file, self.checkpoint_file, self._log_file):
-            if path.exists() and not self.exists():
-                raise SlotkitError(f"{path} is not from a slotkit run. Choose another folder.")
 
     def claim(self, config: Config, **facts: Any) -> None:
         """Make the folder a run of `config`, unless it is one already."""

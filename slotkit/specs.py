@@ -1,6 +1,5 @@
 """From a part's name and options to the part itself."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +28,8 @@ def resolve(kind: str, spec: Spec, where: str) -> dict[str, Any]:
     factory = installed().find(kind, name).load()
     for size in given.keys() & _MODEL_SIZES:
         raise SlotkitError(f"{where}.{size} is shared by all parts: set model.{size} instead.")
+    if kind == "dataset" and "root" in given and "root" not in options.keywords(factory):
+        raise SlotkitError(f"The data set '{name}' reads no files, so it takes no --data.")
     wrapped = _wrapped_kinds(factory)
     inner = {
         key: resolve(inner_kind, given.pop(key), f"{where}.{key}")
@@ -69,12 +70,8 @@ def packages(kind: str, spec: Mapping[str, Any]) -> dict[str, str]:
 
 def _wrapped_kinds(factory: Any) -> dict[str, str]:
     """The options that are themselves parts, such as `inner: Encoder`, with their kinds."""
-    annotations = {key: p.annotation for key, p in options.keywords(factory).items()}
-    return {
-        key: annotation.kind
-        for key, annotation in annotations.items()
-        if inspect.isclass(annotation) and getattr(annotation, "kind", None) in KINDS
-    }
+    kinds = {key: getattr(p.annotation, "kind", "") for key, p in options.keywords(factory).items()}
+    return {key: kind for key, kind in kinds.items() if kind in KINDS}
 
 
 def _fits_in_a_config(default: Any) -> bool:

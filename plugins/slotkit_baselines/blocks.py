@@ -24,7 +24,9 @@ class Blocks(slotkit.Grouper):
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
         count, (height, width) = slots.shape[1], features.grid
         columns = max(c for c in range(1, math.isqrt(count) + 1) if count % c == 0)
-        masks = torch.einsum("ry,cx->rcyx", _bands(count // columns, height), _bands(columns, width))
+        masks = torch.einsum(
+            "ry,cx->rcyx", _bands(count // columns, height), _bands(columns, width)
+        )
         masks = masks.flatten(0, 1).to(slots.device).float()
         shares = masks.flatten(1) / masks.sum(dim=(1, 2))[:, None]
         return slotkit.Grouping(

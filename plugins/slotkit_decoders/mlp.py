@@ -11,6 +11,8 @@ import slotkit
 from slotkit.layers import LearnedPositions, LinearPositions, to_map, widened
 from slotkit.options import Count
 
+_POSITION_GAIN = 10.0  # sharp edges need steep ramps, which small weights take long to reach
+
 
 class MLPDecoder(slotkit.Decoder):
     """Decodes each slot alone at each position, and mixes them by a softmax, which is the mask.
@@ -42,7 +44,9 @@ class MLPDecoder(slotkit.Decoder):
         self.grid, self.sample = target_grid, sample
         learned = positions == "learned" if positions else on_tokens
         self.positions = (
-            LearnedPositions(target_grid, slot_dim) if learned else LinearPositions(slot_dim)
+            LearnedPositions(target_grid, slot_dim)
+            if learned
+            else LinearPositions(slot_dim, _POSITION_GAIN)
         )
         self.first = nn.Linear(slot_dim, width)
         self.hidden = nn.ModuleList(nn.Linear(width, width) for _ in range(layers - 1))

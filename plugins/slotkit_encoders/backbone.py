@@ -17,6 +17,9 @@ from slotkit.layers import Frozen
 
 
 class Backbone(Frozen):
+    mean: Tensor
+    std: Tensor
+
     def __init__(self, name: str, weights: Path | None) -> None:
         super().__init__(_pretrained(name, weights))
         self.source = (name, weights)
@@ -70,7 +73,9 @@ class Backbone(Frozen):
 def _pretrained(name: str, weights: Path | None) -> VisionTransformer:
     if not timm.is_model(name):
         raise slotkit.unknown("timm model", name, timm.list_pretrained("vit*dino*"))
-    if timm.models.split_model_name_tag(name)[0] not in timm.list_models(module="vision_transformer"):
+    if timm.models.split_model_name_tag(name)[0] not in timm.list_models(
+        module="vision_transformer"
+    ):
         raise slotkit.SlotkitError(f"dino needs one of timm's plain ViTs, and {name} is not one.")
     try:
         vit = timm.create_model(

@@ -74,4 +74,6 @@ class Dino(slotkit.Encoder):
         target = tokens if self.components is None else self.components(tokens)
         if self.project is not None:
             tokens = self.project(tokens, grid)
-        return slotkit.Features(tokens=tokens, grid=grid, inputs=images, target=to_map(target, grid))
+        return slotkit.Features(
+            tokens=tokens, grid=grid, inputs=images, target=to_map(target, grid)
+        )

@@ -9,7 +9,7 @@ import attrs
 import torch
 from torch import Tensor
 
-_EPSILON = 1e-8
+_EPSILON = 1e-12  # keeps an empty slot finite
 
 
 @attrs.frozen(eq=False)

@@ -68,5 +68,7 @@ class SlotAttention(slotkit.Grouper):
         attention = widened(queries.flatten(1, 2) @ tokens.mT).softmax(dim=1)
         weights = attention + _EPSILON
         means = (weights / weights.sum(dim=-1, keepdim=True)).to(tokens.dtype) @ tokens
-        updates = torch.einsum("bkhd,hsd->bkhs", means.unflatten(1, (-1, self.heads)), value_weights)
+        updates = torch.einsum(
+            "bkhd,hsd->bkhs", means.unflatten(1, (-1, self.heads)), value_weights
+        )
         return self.update(updates.flatten(2), slots), attention

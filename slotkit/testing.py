@@ -1,0 +1,201 @@
+"""Contract checks for parts. Each builds the part at a small size and raises on a breach.
+
+A part is given as to `build`: a name, or a dict of its `name` and options.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+import torch
+from torch import Tensor, nn
+
+from slotkit import specs, weights
+from slotkit.images import as_floats
+from slotkit.layers import to_map
+from slotkit.records import Features, Grouping, Layout
+from slotkit.specs import Spec
+
+_IMAGES, _SLOTS, _WIDTH, _GRID = 3, 4, 16, (8, 12)
+_LAYOUT = Layout(
+    feature_dim=_WIDTH, grid=_GRID, target_dim=8, target_grid=_GRID, target_kind="tokens"
+)
+
+
+class ContractError(AssertionError):
+    """A part does not keep the promises of its kind."""
+
+
+def check_encoder(spec: Spec, image_size: int = 32) -> None:
+    """Check sizes against `layout`, gradients, batch independence and the frozen stage."""
+    with _checking("encoder", spec, image_size=image_size) as encoder:
+        images = torch.rand(_IMAGES, 3, image_size, image_size)
+        features, layout = encoder(images), encoder.layout
+        _require(isinstance(features, Features), "it must return slotkit.Features")
+        _require(tuple(features.grid) == layout.grid, "its grid differs from its layout's")
+        tokens = layout.grid[0] * layout.grid[1]
+        _has_shape(features.tokens, (_IMAGES, tokens, layout.feature_dim), "tokens")
+        _has_shape(features.target, (_IMAGES, layout.target_dim, *layout.target_grid), "target")
+        _trains(encoder, features.tokens, features.target, *features.losses.values())
+        _is_per_image(encoder, lambda rows: encoder(images[rows]).tokens)
+        staged = encoder.finish(images, encoder.precompute(images, {})).tokens
+        _require(_close(staged, encoder(images).tokens), "finish(precompute) differs from forward")
+
+
+def check_prior(spec: Spec) -> None:
+    """Check shapes, gradients, and that in evaluation an image's slots ignore its batch."""
+    with _checking("prior", spec) as prior:
+        features = _features()
+        slots = prior(features, _SLOTS)
+        _has_shape(slots, (_IMAGES, _SLOTS, _WIDTH), "slots")
+        _trains(prior, slots)
+        _is_per_image(prior, lambda rows: prior(_rows(features, rows), _SLOTS))
+
+
+def check_grouper(spec: Spec) -> None:
+    """Check shapes, masks, gradients and batch independence, with hard inputs and precisions."""
+    with _checking("grouper", spec) as grouper:
+        features, start = _features(), torch.randn(_IMAGES, _SLOTS, _WIDTH)
+        tokens = features.tokens
+        for case, (hard_tokens, hard_start) in {
+            "random tokens": (tokens, start),
+            "tokens × 100": (tokens * 100, start),
+            "tokens of zero": (tokens * 0, start),
+            "equal tokens": (tokens[:, :1].expand_as(tokens), start),
+            "an empty slot": (tokens, torch.cat([start[:, :1] + 100, start[:, 1:]], dim=1)),
+            "one image": (tokens[:1], start[:1]),
+        }.items():
+            with _named(f"on {case}"):
+                _groups(grouper, hard_tokens, hard_start)
+        for dtype in (torch.bfloat16, torch.float16):
+            with _named(f"under autocast to {dtype}"), torch.autocast("cpu", dtype):
+                _groups(grouper, tokens.to(dtype), start)
+        _is_per_image(grouper, lambda rows: grouper(_rows(features, rows), start[rows]).slots)
+    with _checking("grouper", spec, num_slots=1) as grouper, _named("with one slot"):
+        _groups(grouper, tokens, start[:, :1])
+
+
+def check_decoder(spec: Spec) -> None:
+    """Check shapes, masks, gradients, batch independence and `generate`."""
+    with _checking("decoder", spec) as decoder:
+        features, slots = _features(), torch.randn(_IMAGES, _SLOTS, _WIDTH, requires_grad=True)
+        masks = torch.randn(_IMAGES, _SLOTS, *_GRID).softmax(dim=1)
+
+        def decode(rows: slice = slice(None)) -> Any:
+            return decoder(Grouping(slots=slots[rows], masks=masks[rows]), _rows(features, rows))
+
+        decoding = decode()
+        _trains(decoder, decoding.reconstruction, *decoding.losses.values())
+        _require(slots.grad is not None, "no gradient reaches the slots")
+        _is_per_image(decoder, lambda rows: decode(rows).reconstruction)
+        for decoding in (decode(), decoder.generate(slots)):
+            _has_shape(decoding.reconstruction, features.target.shape, "reconstruction")
+            if decoding.masks is not None:
+                _are_masks(decoding.masks, (_IMAGES, _SLOTS, *decoding.masks.shape[-2:]))
+
+
+def check_dataset(spec: Spec, split: str | None = None) -> None:
+    """Check ids, and that each view is the same every time and in any batch."""
+    with _checking("dataset", spec, split=split) as dataset:
+        _require(len(set(dataset.ids)) == len(dataset) > 0, "its ids must be unique")
+        indices = list(range(min(_IMAGES, len(dataset))))
+        for view in (0, 1):
+            inputs = as_floats(dataset.inputs(indices, [view] * len(indices)))
+            _has_shape(inputs, (len(indices), 3, 32, 32), "inputs")
+            _require(inputs.min() >= 0 and inputs.max() <= 1, "its inputs must lie in [0, 1]")
+            alone = as_floats(dataset.inputs(indices[-1:], [view]))
+            _require(_close(alone, inputs[-1:]), "a view changes from one call to the next")
+
+
+def _groups(grouper: Any, tokens: Tensor, start: Tensor) -> None:
+    tokens, start = tokens.clone().requires_grad_(), start.clone().requires_grad_()
+    features = attrs.evolve(_rows(_features(), slice(len(tokens))), tokens=tokens)
+    grouping = grouper(features, start)
+    _require(isinstance(grouping, Grouping), "it must return slotkit.Grouping")
+    _has_shape(grouping.slots, start.shape, "slots")
+    _are_masks(grouping.masks, (*start.shape[:2], *_GRID))
+    _trains(grouper, grouping.slots, grouping.masks, *grouping.losses.values())
+    _require(
+        start.grad is not None or not grouper.trains_prior,
+        "no gradient reaches the initial slots: if that is meant, set trains_prior = False",
+    )
+    for gradient in (tokens.grad, start.grad):
+        _require(gradient is None or gradient.isfinite().all(), "an input's gradient is not finite")
+
+
+@contextmanager
+def _checking(kind: str, spec: Spec, **sizes: Any) -> Iterator[Any]:
+    usual = {"image_size": 32, "num_slots": _SLOTS, "slot_dim": _WIDTH}
+    if kind != "encoder":
+        usual |= attrs.asdict(_LAYOUT)
+    name = specs.resolve(kind, spec, kind)["name"]
+    with torch.random.fork_rng(devices=[]), _named(f"The {kind} '{name}' breaks its contract"):
+        torch.manual_seed(0)
+        yield specs.construct(kind, spec, usual | sizes, kind)
+
+
+@contextmanager
+def _named(context: str) -> Iterator[None]:
+    try:
+        yield
+    except ContractError as breach:
+        raise ContractError(f"{context}: {breach}") from None
+
+
+def _features() -> Features:
+    tokens = torch.randn(_IMAGES, _GRID[0] * _GRID[1], _WIDTH)
+    return Features(
+        tokens=tokens,
+        grid=_GRID,
+        inputs=torch.rand(_IMAGES, 3, 32, 32),
+        target=to_map(tokens[..., : _LAYOUT.target_dim], _GRID),
+    )
+
+
+def _rows(features: Features, rows: slice) -> Features:
+    fields = {name: getattr(features, name)[rows] for name in ("tokens", "inputs", "target")}
+    return attrs.evolve(features, **fields)
+
+
+def _require(holds: object, breach: str) -> None:
+    if not holds:
+        raise ContractError(breach)
+
+
+def _close(a: Tensor, b: Tensor) -> bool:
+    return torch.allclose(a, b, rtol=1e-3, atol=1e-3)
+
+
+def _has_shape(values: Tensor, shape: tuple[int, ...], name: str) -> None:
+    _require(values.shape == shape, f"{name} must be {tuple(shape)}, not {tuple(values.shape)}")
+    _require(values.isfinite().all(), f"{name} must be finite")
+
+
+def _are_masks(masks: Tensor, shape: tuple[int, ...]) -> None:
+    _has_shape(masks, shape, "masks")
+    holds = masks.min() >= 0 and masks.float().sum(dim=1).max() <= 1.02
+    _require(holds, "masks must not be negative, and must sum to at most 1 over slots")
+
+
+def _trains(part: nn.Module, *outputs: Tensor) -> None:
+    part.zero_grad()
+    total = torch.stack([(values.float() * torch.rand(values.shape)).mean() for values in outputs])
+    if total.requires_grad:
+        total.sum().backward()
+    for name, parameter in part.named_parameters():
+        if parameter.requires_grad:
+            gradient = parameter.grad
+            _require(
+                gradient is not None and gradient.isfinite().all(), f"{name} has no finite gradient"
+            )
+
+
+def _is_per_image(part: nn.Module, result: Callable[[slice], Tensor]) -> None:
+    part.eval()
+    before = weights.digest(weights.own_state(part))
+    _require(
+        _close(result(slice(None))[-1:], result(slice(-1, None))),
+        "in evaluation, an image's result depends on its batch or on chance (use self.noise)",
+    )
+    _require(weights.digest(weights.own_state(part)) == before, "evaluation changes its weights")

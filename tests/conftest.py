@@ -1,0 +1,134 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from PIL import Image
+
+import slotkit
+from slotkit.cli import main
+from slotkit.pictures import palette_image
+from slotkit.registry import installed
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=30, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """A seed, an empty cache, a working folder and a registry for each test alone."""
+    torch.manual_seed(0)
+    monkeypatch.setenv("SLOTKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(installed(), "entries", list(installed().entries))
+
+
+@pytest.fixture(scope="session")
+def random_vit(tmp_path_factory):
+    """Makes the spec of a `dino` encoder whose weights are random, and in a local file."""
+
+    def make(model):
+        path = tmp_path_factory.mktemp("weights") / "model.safetensors"
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            safetensors.torch.save_file(timm.create_model(model).state_dict(), path)
+        return {"name": "dino", "model": model, "weights": str(path)}
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_dino(random_vit):
+    return random_vit("test_vit")
+
+
+@pytest.fixture(scope="session")
+def real_voc():
+    if "SLOTKIT_TEST_DATA" not in os.environ:
+        pytest.skip("SLOTKIT_TEST_DATA does not name a folder with the VOC sample")
+    return Path(os.environ["SLOTKIT_TEST_DATA"], "VOCdevkit")
+
+
+@pytest.fixture
+def voc(tmp_path):
+    """Rectangles in Pascal VOC's layout: 7 images to train on, 3 to tune on and 5 to score."""
+    root = tmp_path / "download" / "VOCdevkit" / "VOC2012"
+    for folder in (
+        "JPEGImages",
+        "SegmentationObject",
+        "SegmentationClass",
+        "ImageSets/Segmentation",
+    ):
+        (root / folder).mkdir(parents=True)
+    random = np.random.default_rng(0)
+    for split, count in {"trainaug": 7, "train": 3, "val": 5}.items():
+        ids = [f"{split}_{number}" for number in range(count)]
+        (root / "ImageSets/Segmentation" / f"{split}.txt").write_text("\n".join(ids) + "\n")
+        for name in ids:
+            labels = np.zeros((48, 72), np.uint8)
+            for label in (1, 2):
+                top, left = random.integers(0, 28), random.integers(12, 40)
+                labels[top : top + 20, left : left + 20] = label
+            photo = random.integers(0, 200, (3, 3))[labels] + random.integers(0, 50, (48, 72, 3))
+            Image.fromarray(photo.astype(np.uint8)).save(root / "JPEGImages" / f"{name}.jpg")
+            labels[:, 36] = 255
+            if split != "trainaug":
+                classes = np.where(labels == 2, 1, labels)
+                palette_image(labels).save(root / "SegmentationObject" / f"{name}.png")
+                palette_image(classes).save(root / "SegmentationClass" / f"{name}.png")
+    return root
+
+
+@pytest.fixture
+def tiny(tiny_dino, voc):
+    """A config that takes every path of the trainer in a moment: cache, noise, both optimisers."""
+    return {
+        "model": {
+            "encoder": tiny_dino | {"components": 16},
+            "grouper": "psa_proj",
+            "decoder": {"name": "transformer", "layers": 1, "dropout": 0.1},
+            "num_slots": 4,
+            "slot_dim": 16,
+            "image_size": 64,
+        },
+        "data": {"name": "voc", "root": str(voc)},
+        "train": {
+            **{"steps": 6, "batch_size": 3, "views": 2, "optimizer": "muon", "warmup": 2},
+            **{"decay": "linear", "log_every": 1, "checkpoint_every": 3},
+        },
+        "eval": {"mask_size": 48},
+    }
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line, and gives its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def shrink(tiny_dino):
+    """Gives the overrides that run a recipe in a moment, and with no download."""
+
+    def overrides(recipe):
+        config = slotkit.read_config(recipe)
+        changes = {"train.steps": min(2, config.train.steps), "train.batch_size": 2}
+        if config.model.encoder["name"] == "dino":
+            changes |= {"model.encoder": tiny_dino, "model.image_size": 64}
+        if config.model.encoder.get("components"):
+            changes["model.encoder.components"] = 16
+        return changes | {"eval.images": 4}
+
+    return overrides

@@ -1,0 +1,110 @@
+"""Each method as its paper writes it: slow, and the measure of the fast code."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import adjusted_rand_score
+from torch import nn
+
+
+def psa(keys, values, means, query_weights, iterations, floor, temperature=1.0):
+    """Algorithm 1 of Kori et al., by broadcasting to B N K S."""
+    weights = torch.full_like(means[..., 0], 1 / means.shape[1])
+    variances = torch.ones_like(means)
+    keys, values = keys[:, :, None], values[:, :, None]
+    for _ in range(iterations):
+        queries, spread = (means @ query_weights.T)[:, None], variances[:, None]
+        log_normal = -0.5 * (torch.log(2 * math.pi * spread) + (keys - queries) ** 2 / spread)
+        attention = (weights.log()[:, None] + log_normal.sum(-1) / temperature).softmax(dim=2)
+        shares = (attention / attention.sum(dim=1, keepdim=True))[..., None]
+        means = (shares * values).sum(dim=1)
+        variances = (shares * (values - means[:, None]) ** 2).sum(dim=1) + floor
+        weights = attention.mean(dim=1)
+    return means, variances, weights, attention.mT
+
+
+def slot_attention(sa, tokens, slots):
+    """Algorithm 1 of Locatello et al., with the weights of `sa`."""
+    tokens, start = sa.norm_tokens(tokens), slots
+    keys, values = (p(tokens).unflatten(-1, (sa.heads, -1)) for p in (sa.to_keys, sa.to_values))
+    for iteration in range(sa.iterations):
+        if iteration == sa.iterations - 1 and sa.gradient != "full":
+            slots = slots.detach() + (start - start.detach()) * (sa.gradient == "bilevel")
+        queries = sa.to_queries(sa.norm_slots(slots)).unflatten(-1, (sa.heads, -1))
+        logits = torch.einsum("bnhs,bkhs->bnkh", keys, queries) / math.sqrt(keys.shape[-1])
+        attention = logits.flatten(2).softmax(dim=2).view_as(logits)
+        shares = (attention + 1e-8) / (attention + 1e-8).sum(dim=1, keepdim=True)
+        updates = torch.einsum("bnkh,bnhs->bkhs", shares, values).flatten(2)
+        slots = sa.update.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view_as(slots)
+        slots = slots + sa.update.mlp(sa.update.norm(slots))
+    return slots, attention.sum(-1).mT
+
+
+def mlp_decoder(decoder, slots, grid):
+    """Every slot decoded in full at every position, and only then mixed."""
+    hidden = slots[:, :, None] + decoder.positions(grid)
+    for layer in (decoder.first, *decoder.hidden):
+        hidden = layer(hidden).relu()
+    masks = decoder.to_alpha(hidden).softmax(dim=1)
+    return (masks * decoder.to_target(hidden)).sum(dim=1), masks[..., 0]
+
+
+def transformer_decoder(decoder, slots, target):
+    """Pre-norm layers made of torch's own multi-head attention."""
+
+    def attend(layer, queries, memory, in_weights, mask=None):
+        queries, memory = queries.transpose(0, 1), memory.transpose(0, 1)
+        output, weights = F.multi_head_attention_forward(
+            *(queries, memory, memory, queries.shape[-1], layer.heads, in_weights, None),
+            *(None, None, False, 0.0, layer.to_output.weight, None),
+            attn_mask=mask,
+        )
+        return output.transpose(0, 1), weights
+
+    causal = nn.Transformer.generate_square_subsequent_mask(target.shape[1], dtype=target.dtype)
+    start = decoder.start.expand(len(target), 1, -1)
+    x = decoder.embed_tokens(torch.cat([start, target[:, :-1]], dim=1))
+    slots = decoder.embed_slots(slots)
+    for block in decoder.blocks:
+        own, cross, normed = block.self_attention, block.cross_attention, block.norm_self(x)
+        x = x + attend(own, normed, normed, own.to_qkv.weight, causal)[0]
+        in_weights = torch.cat([cross.to_queries.weight, cross.to_kv.weight])
+        update, masks = attend(cross, block.norm_cross(x), slots, in_weights)
+        x = x + update
+        x = x + block.mlp(block.norm_mlp(x))
+    return decoder.to_target(x), masks.mT
+
+
+def dinosaur_loss(model, images, noise):
+    """DINOSAUR with the transformer decoder, from timm's own forward pass on."""
+    vit = model.encoder.backbone.module
+    mean, std = (torch.tensor(vit.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    with torch.no_grad():
+        (tokens,) = vit.forward_intermediates(
+            (images - mean) / std, indices=1, norm=False, output_fmt="NLC", intermediates_only=True
+        )
+    first, _, second = model.encoder.project.mlp
+    inputs = second(first(model.encoder.project.norm(tokens)).relu())
+    start = model.prior.mean + model.prior.log_std.exp() * noise
+    slots, _ = slot_attention(model.grouper, inputs, start)
+    return (transformer_decoder(model.decoder, slots, tokens)[0] - tokens).square().mean()
+
+
+def mask_scores(pred, truth, void):
+    """One image's scores, by a loop over one-hot masks."""
+    if void == "ignore":
+        pred, truth = pred[truth != 255], truth[truth != 255]
+    truth = np.where(truth == 255, 0, truth).ravel()
+    pred = pred.ravel()
+    objects = [truth == label for label in np.unique(truth) if label]
+    slots = [pred == label for label in np.unique(pred)]
+    ious = np.array([[(o & s).sum() / (o | s).sum() for s in slots] for o in objects])
+    return {
+        "mbo": ious.max(axis=1).mean(),
+        "miou": ious[linear_sum_assignment(-ious)].sum() / len(objects),
+        "fg_ari": adjusted_rand_score(truth[truth > 0], pred[truth > 0]),
+        "ari": adjusted_rand_score(truth, pred),
+    }

@@ -1,0 +1,71 @@
+import os
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+
+import slotkit
+from slotkit.cache import Feeder, cache_folder
+from slotkit.data import open_dataset
+
+CROPS = [(0, 0), (1, 0), (0, 1)]
+
+
+def feeder(source, *overrides, precision="float32", keep=True):
+    config = slotkit.read_config(source, overrides)
+    stages = {"encoder": slotkit.Model(config).encoder}
+    return Feeder(open_dataset(config, None), stages, precision, torch.device("cpu"), keep=keep)
+
+
+def assert_is_fresh(source, *overrides, **settings):
+    cached, fresh = (feeder(source, *overrides, **settings, keep=keep) for keep in (True, False))
+    cached.fill(CROPS)
+    cached, fresh = cached(CROPS), fresh(CROPS)
+    assert torch.equal(cached.inputs, fresh.inputs)
+    torch.testing.assert_close(cached.precomputed, fresh.precomputed)
+
+
+def test_a_filled_cache_spares_the_encoder_for_any_seed_or_head(tiny, monkeypatch):
+    feeder(tiny).fill(CROPS)
+    monkeypatch.setattr("slotkit_encoders.dino.Dino.precompute", None)
+    batch = feeder(tiny, "seed=1", "model.slot_dim=8")(CROPS)
+    assert batch.precomputed["encoder"]["tokens"].shape == (3, 16, 64)
+
+
+def test_another_size_or_precision_is_never_reused(tiny):
+    assert_is_fresh(tiny)
+    assert_is_fresh(tiny, "model.image_size=32")
+    assert_is_fresh(tiny, precision="bfloat16")
+
+
+def test_other_weights_at_the_same_path_are_never_reused(tiny):
+    path = shutil.copy(tiny["model"]["encoder"]["weights"], "vit.safetensors")
+    assert_is_fresh(tiny, f"model.encoder.weights={path}")
+    changed = {key: 2 * value for key, value in safetensors.torch.load_file(path).items()}
+    safetensors.torch.save_file(changed, path)
+    assert_is_fresh(tiny, f"model.encoder.weights={path}")
+
+
+def test_a_changed_image_is_never_reused_even_with_its_old_date(tiny, voc):
+    assert_is_fresh(tiny)
+    path = voc / "JPEGImages" / "trainaug_0.jpg"
+    old = path.stat()
+    shutil.copy(voc / "JPEGImages" / "val_0.jpg", path)
+    os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+    assert_is_fresh(tiny)
+
+
+def test_cut_or_deleted_entries_are_computed_again(tiny):
+    assert_is_fresh(tiny)
+    for number, path in enumerate(list(cache_folder().rglob("*.safetensors"))):
+        os.truncate(path, 500) if number % 2 else path.unlink()
+    assert_is_fresh(tiny)
+
+
+def test_the_size_is_announced_and_a_small_disk_refused(tiny, monkeypatch, capsys):
+    usage = shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(slotkit.SlotkitError, match="no room"):
+        feeder(tiny).fill(CROPS)
+    assert "Caching 3 crops (49." in capsys.readouterr().err

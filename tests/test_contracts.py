@@ -1,0 +1,128 @@
+"""Every registered part keeps its contract, works with the others, and every recipe runs."""
+
+import itertools
+
+import attrs
+import pytest
+import torch
+
+import slotkit
+from slotkit import testing
+from slotkit.specs import resolve
+from slotkit_psa.groupers import PSA
+
+KINDS = ("encoder", "prior", "grouper", "decoder")
+
+
+@pytest.fixture
+def small(tiny_dino):
+    """The spec of a part, with a small backbone where it needs one."""
+    specs = {"dino": tiny_dino, "mlp": {"name": "mlp", "hidden_dim": 16}}
+    specs |= {name: {"name": name, "channels": 8} for name in ("cnn", "broadcast", "conv")}
+    specs["transformer"] = {"name": "transformer", "width": 16, "layers": 1}
+    return lambda name: specs.get(name, name)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(k, n) for k in KINDS for n in slotkit.available(k)])
+def test_each_part_keeps_its_contract(kind, name, small):
+    getattr(testing, f"check_{kind}")(small(name))
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        ("grouper", {"name": "psa", "iterations": 10, "temperature": 1, "variance_floor": 1e-6}),
+        ("grouper", {"name": "psa_proj", "iterations": 10, "update": "gru", "sample": True}),
+        ("grouper", {"name": "sa", "iterations": 10, "heads": 4, "gradient": "bilevel"}),
+        ("grouper", {"name": "sa", "iterations": 1, "gradient": "implicit"}),
+        ("decoder", {"name": "mlp", "hidden_dim": 8, "sample": 5, "positions": "linear"}),
+        ("encoder", {"name": "cnn", "halvings": 2, "positions": "multiply"}),
+        ("dataset", "sprites"),
+    ],
+)
+def test_options_keep_the_contract(kind, spec):
+    getattr(testing, f"check_{kind}")(spec)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda g: attrs.evolve(g, masks=g.masks.mT), "masks must be"),
+        (lambda g: attrs.evolve(g, masks=2 * g.masks), "sum to at most 1"),
+        (lambda g: attrs.evolve(g, slots=g.slots.squeeze()), "on one image"),
+        (lambda g: attrs.evolve(g, slots=g.slots - g.slots.mean(0)), "depends on its batch"),
+        (lambda g: attrs.evolve(g, slots=g.slots / g.slots.norm()), "on tokens of zero"),
+        (lambda g: slotkit.Grouping(slots=g.slots.detach(), masks=g.masks.detach()), "gradient"),
+    ],
+)
+def test_the_check_catches_a_faulty_grouper(fault, message):
+    @slotkit.register("grouper", "faulty")
+    class Faulty(PSA):
+        def forward(self, features, slots):
+            return fault(super().forward(features, slots))
+
+    with pytest.raises(testing.ContractError, match=message):
+        testing.check_grouper("faulty")
+
+
+@pytest.mark.parametrize(
+    "parts", [*itertools.product(*map(slotkit.available, KINDS))], ids="-".join
+)
+def test_every_combination_trains_a_step(parts, small):
+    specs = dict(zip(KINDS, map(small, parts), strict=True))
+    slot_dim = None if parts[0] == "pixels" else 16
+    model = slotkit.build(**specs, num_slots=3, slot_dim=slot_dim, image_size=32)
+    output = model(torch.rand(2, 3, 32, 32))
+    assert output.decoding.reconstruction.shape == output.features.target.shape
+    output.loss.backward()
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            assert parameter.grad is not None, name
+            assert parameter.grad.isfinite().all(), name
+
+
+@pytest.mark.parametrize("decoder", slotkit.available("decoder"))
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_decoders_are_finite_in_low_precision_with_one_image_and_one_slot(decoder, dtype, small):
+    parts = {"encoder": small("dino"), "decoder": small(decoder)}
+    model = slotkit.build("psa_proj", **parts, num_slots=1, slot_dim=16, image_size=32)
+    with torch.autocast("cpu", dtype):
+        output = model(torch.rand(1, 3, 32, 32))
+    output.loss.backward()
+    assert all(masks.shape == (1, 1, 2, 2) for masks in output.masks.values())
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [{"grouper": name} for name in ("psa", "kmeans", "blocks")]
+    + [{"grouper": "sa", "prior": "farthest"}],
+)
+def test_slots_that_cannot_live_among_the_tokens_are_refused(parts):
+    with pytest.raises(slotkit.SlotkitError, match=r"Set model\.slot_dim=5"):
+        slotkit.build(**parts, encoder="pixels", slot_dim=16)
+
+
+def test_without_the_projection_slots_take_the_tokens_width(tiny_dino):
+    model = slotkit.build("psa", encoder=tiny_dino | {"project": False}, image_size=32)
+    assert model(torch.rand(1, 3, 32, 32)).slots.shape == (1, 6, 64)
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+@pytest.mark.parametrize("recipe", slotkit.available("recipe"))
+def test_every_recipe_runs(recipe, shrink, voc):
+    config = slotkit.read_config(recipe, shrink(recipe))
+    data = voc if config.data["name"] == "voc" else None
+    source = slotkit.train(config, data, out="run").folder if config.train.steps else config
+    scores = slotkit.evaluate(source, data).scores["attention"]
+    assert scores.keys() == set(config.eval.metrics)
+    assert 0 < scores["mbo_i"] <= 1
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_one_line_swaps_psa_into_dinosaur(tmp_path, shrink, voc):
+    path = tmp_path / "mine.toml"
+    path.write_text('base = "voc_dinosaur"\n[model]\ngrouper = "psa_proj"\n')
+    model = slotkit.train(path, voc, out="run", overrides=shrink("voc_dinosaur")).model
+    assert model.config.model.grouper == resolve("grouper", "psa_proj", "")
+    assert type(model.grouper).__name__ == "PSAProj"
