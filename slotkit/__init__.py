@@ -8,21 +8,22 @@ from slotkit.files import read_text
 from slotkit.registry import Registry, available, hookimpl, register
 
 if TYPE_CHECKING:
-    from slotkit import images, layers, metrics, options, testing
+    from slotkit import images, layers, metrics, options, testing, weights
     from slotkit.config import Config, read_config
     from slotkit.console import progress, say
     from slotkit.data import Dataset, Truth
     from slotkit.evaluation import Comparison, Report, evaluate
     from slotkit.images import read_image
     from slotkit.model import Model, build
-    from slotkit.parts import Decoder, Encoder, Grouper, Loss, Prior
+    from slotkit.parts import Decoder, Encoder, Grouper, Loss, Prior, Refiner
     from slotkit.records import Decoding, Features, Grouping, Layout, Output, Tensors
     from slotkit.saving import load
+    from slotkit.segmentation import Segmented, segment
     from slotkit.showcase import demo
     from slotkit.training import Trained, train
 
 # Imported on first use, so that `slotkit list` and a plug-in's hook need no torch.
-_PUBLIC_MODULES = ("images", "layers", "metrics", "options", "testing")
+_PUBLIC_MODULES = ("images", "layers", "metrics", "options", "testing", "weights")
 _NAMES_BY_MODULE = {
     "config": ("Config", "read_config"),
     "console": ("progress", "say"),
@@ -30,9 +31,10 @@ _NAMES_BY_MODULE = {
     "evaluation": ("Comparison", "Report", "evaluate"),
     "images": ("read_image",),
     "model": ("Model", "build"),
-    "parts": ("Decoder", "Encoder", "Grouper", "Loss", "Prior"),
+    "parts": ("Decoder", "Encoder", "Grouper", "Loss", "Prior", "Refiner"),
     "records": ("Decoding", "Features", "Grouping", "Layout", "Output", "Tensors"),
     "saving": ("load",),
+    "segmentation": ("Segmented", "segment"),
     "showcase": ("demo",),
     "training": ("Trained", "train"),
 }
@@ -52,8 +54,10 @@ __all__ = [
     "Model",
     "Output",
     "Prior",
+    "Refiner",
     "Registry",
     "Report",
+    "Segmented",
     "SlotkitError",
     "SlotkitWarning",
     "Tensors",
@@ -75,9 +79,11 @@ __all__ = [
     "read_text",
     "register",
     "say",
+    "segment",
     "testing",
     "train",
     "unknown",
+    "weights",
 ]
 
 

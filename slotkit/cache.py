@@ -63,15 +63,14 @@ class Feeder:
         self._digests: dict[int, str] = {}
         self._folders: dict[str, Path] = {}
         for name, stage in stages.items():
-            if keep and (fingerprint := stage.fingerprint()) is not None:
-                key = _hash(_FORMAT, type(stage).__qualname__, fingerprint, precision, device.type)
+            if keep and (identity := stage.identity()) is not None:
+                key = _hash(_FORMAT, identity, precision, device.type)
                 self._folders[name] = cache_folder() / key
         if self._folders:
             self._folders[_INPUTS] = cache_folder() / _INPUTS
 
     def __call__(self, crops: Sequence[Crop]) -> Batch:
-        entries = self._read(crops) if self._folders else {}
-        entries = self._complete(crops, entries)
+        entries = self._complete(crops, self._read(crops, self._folders), self._stages)
         return Batch(as_floats(entries.pop(_INPUTS)[_INPUTS]), entries)
 
     def fill(self, crops: Iterable[Crop]) -> None:
@@ -80,13 +79,14 @@ class Feeder:
         if not missing:
             return
         self._announce(missing)
-        with progress("Encoding", len(missing)) as advance:
-            for start in range(0, len(missing), _FILL_BATCH):
+        with progress("Encoding", len(missing), done=1) as advance:
+            for start in range(1, len(missing), _FILL_BATCH):
                 chunk = missing[start : start + _FILL_BATCH]
                 self._store(chunk)
                 advance(len(chunk))
 
     def _announce(self, missing: list[Crop]) -> None:
+        """Store the first crop, and judge the room that all will take by it."""
         first, stages = missing[0], self._missing_stages(missing[0])
         self._store([first])
         size = len(missing) * sum(self._file(name, first).stat().st_size for name in stages)
@@ -110,15 +110,16 @@ class Feeder:
     def _store(self, crops: Sequence[Crop]) -> None:
         missing = {name for crop in crops for name in self._missing_stages(crop)}
         if missing:
-            entries = self._complete(crops, {name: {} for name in self._stages.keys() - missing})
+            entries = self._read(crops, self._folders.keys() - missing)
+            entries = self._complete(crops, entries, self._folders)
             for name in missing:
                 for row, crop in enumerate(crops):
                     entry = {key: value[row] for key, value in entries[name].items()}
                     weights.write(self._file(name, crop), entry)
 
-    def _read(self, crops: Sequence[Crop]) -> dict[str, Tensors]:
+    def _read(self, crops: Sequence[Crop], stages: Iterable[str]) -> dict[str, Tensors]:
         entries = {}
-        for name in self._folders:
+        for name in stages:
             rows = [self._read_entry(name, crop) for crop in crops]
             entries[name] = {
                 key: torch.stack([row[key] for row in rows]).to(self._device) for key in rows[0]
@@ -135,16 +136,21 @@ class Feeder:
             return weights.read(path)
 
     @torch.no_grad()
-    def _complete(self, crops: Sequence[Crop], entries: dict[str, Tensors]) -> dict[str, Tensors]:
-        """Add the inputs and every stage's result that `entries` lacks."""
+    def _complete(
+        self, crops: Sequence[Crop], entries: dict[str, Tensors], stages: Iterable[str]
+    ) -> dict[str, Tensors]:
+        """Add the inputs and the results of `stages`, where `entries` lacks them."""
         if _INPUTS not in entries:
             indices, views = zip(*crops, strict=True)
             entries[_INPUTS] = {_INPUTS: self._dataset.inputs(indices, views).to(self._device)}
-        if pending := [name for name in self._stages if name not in entries]:
+        if pending := [name for name in stages if name not in entries]:
             images = as_floats(entries[_INPUTS][_INPUTS])
             shared: dict[Any, Any] = {}
+            for name in entries.keys() & self._stages.keys():
+                self._stages[name].share(entries[name], images, shared)
             with autocast(self._precision, self._device):
-                entries |= {name: self._stages[name].precompute(images, shared) for name in pending}
+                for name in pending:
+                    entries[name] = self._stages[name].precompute_once(images, shared)
         return entries
 
 

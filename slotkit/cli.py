@@ -1,10 +1,11 @@
 """The command line. Each verb is a thin call of a public function, imported when it runs."""
 
 import json as jsonlib
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 from rich.console import Console
@@ -21,6 +22,8 @@ app = App(
     result_action="return_value",
 )
 stdout = Console(markup=False, highlight=False, emoji=False)
+
+_OVERRIDE = re.compile(r"[a-z_.]+=")
 
 Override = Annotated[str, Parameter(name="KEY=VALUE", help="Config changes, as train.steps=100.")]
 
@@ -81,6 +84,7 @@ def evaluate(
     data: Path | None = None,
     split: str | None = None,
     void: Literal["ignore", "background"] | None = None,
+    refine: bool | None = None,
     json: bool = False,
 ) -> None:
     """Score a model's masks against true ones.
@@ -91,18 +95,47 @@ def evaluate(
         split: The images to score; by default val.
         void: Leave void pixels out (DINOSAUR, PSA; the default), or count them as background
             (SPOT).
+        refine: Snap the masks to the images' edges first. The papers do not.
         json: Print one JSON object.
     """
-    report = slotkit.evaluate(run, data, split=split, void=void, overrides=overrides)
+    report = slotkit.evaluate(run, data, split=split, void=void, refine=refine, overrides=overrides)
     if json:
         print(jsonlib.dumps(report.to_dict()))
     else:
         _print_scores({"score": report})
 
 
+@app.command(sort_key=5)
+def segment(
+    *photos: Annotated[str, Parameter(name="PHOTO")],
+    out: Path,
+    model: str = "psa_training_free",
+    slots: int | None = None,
+    no_refine: bool = False,
+) -> int:
+    """Split photos into objects: NAME.png holds the labels, and NAME.overlay.jpg shows them.
+
+    Args:
+        photos: Photos or folders, then any KEY=VALUE changes to the config.
+        out: The folder for the results.
+        model: A run, or a recipe with nothing to train; psa_training_free_small is faster.
+        slots: The most segments in a photo; by default the model's own number.
+        no_refine: Leave the masks as the model gives them, not snapped to the photo's edges.
+    """
+    overrides = [text for text in photos if _OVERRIDE.match(text) and not Path(text).exists()]
+    paths = [text for text in photos if text not in overrides]
+    result = slotkit.segment(
+        paths, out=out, model=model, num_slots=slots, refine=not no_refine, overrides=overrides
+    )
+    say(f"Photos done: {len(result.files):,}. Their labels and overlays are in {out}")
+    return _report_unreadable(result.unreadable)
+
+
 def _print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
     first = next(iter(reports.values()))
-    protocol = ", ".join(f"{key} {value}" for key, value in first.protocol.items())
+    void, size, refiner = (first.protocol[key] for key in ("void", "mask_size", "refine"))
+    refined = f"refined by {refiner['name']}" if refiner else "unrefined"
+    protocol = f"void {void}, masks of {size} px, {refined}"
     skipped = f" ({first.skipped} skipped: no object)" if first.skipped else ""
     print(f"{len(first.ids):,} {first.split} images{skipped}; {protocol}; 95% intervals")
     table = Table("masks", "metric", *reports, box=None)
@@ -117,7 +150,7 @@ def _print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
     stdout.print(table)
 
 
-def _report_unreadable(unreadable: Mapping[str, str]) -> int:
+def _report_unreadable(unreadable: Mapping[Any, str]) -> int:
     for reason in unreadable.values():
         say(f"error: {reason}")
     if unreadable:

@@ -10,20 +10,20 @@ from pydantic import Field
 
 from slotkit import options, specs
 from slotkit.errors import SlotkitError, unknown
-from slotkit.options import Count, NonNegative, Positive, Whole
+from slotkit.options import Count, NonNegative, Positive, Side, Whole
 from slotkit.recipes import Overrides, layered
 from slotkit.registry import installed
 
 Precision = Literal["auto", "float32", "bfloat16"]
 Void = Literal["ignore", "background"]
 Table = dict[str, Any]
-Side = Annotated[int, Field(ge=1, le=4096)]
 SlotCount = Annotated[int, Field(ge=1, le=254)]  # labels are bytes, and 255 is void
 
 MODEL_PARTS = ("encoder", "prior", "grouper", "decoder")
 DEFAULTS: Table = {
     "seed": 0,
     "model": {"encoder": "dino", "prior": "gaussian", "decoder": "mlp"},
+    "refiner": "edges",
     "data": "voc",
     "train": {},
     "eval": {},
@@ -70,6 +70,7 @@ class EvalConfig:
     split: str = "val"
     void: Void = "ignore"
     mask_size: Side = 320
+    refine: bool = False
     metrics: Annotated[tuple[str, ...], Field(min_length=1)] = ("mbo_i", "mbo_c", "miou", "fg_ari")
     images: Whole = 0
     batch_size: Count = 16
@@ -78,10 +79,11 @@ class EvalConfig:
 
 @attrs.frozen(kw_only=True)
 class Config:
-    """A checked, complete config: `seed`, and the tables `model`, `data`, `train` and `eval`."""
+    """A checked, complete config: `seed`, `model`, `refiner`, `data`, `train` and `eval`."""
 
     seed: int
     model: ModelConfig
+    refiner: Table
     data: Table
     train: TrainConfig
     eval: EvalConfig
@@ -124,6 +126,7 @@ def read_config(source: Source, overrides: Overrides = ()) -> Config:
     return Config(
         seed=options.conform(table["seed"], Annotated[int, Field(ge=0, lt=2**32)], "seed"),
         model=_model(table["model"]),
+        refiner=specs.resolve("refiner", table["refiner"], "refiner"),
         data=specs.resolve("dataset", table["data"], "data"),
         train=_train(table["train"]),
         eval=evaluation,

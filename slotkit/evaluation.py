@@ -16,7 +16,7 @@ from slotkit.console import progress, say
 from slotkit.data import Dataset, Truth, open_dataset
 from slotkit.errors import SlotkitError
 from slotkit.hardware import best_device, choose_precision
-from slotkit.masks import to_labels
+from slotkit.masks import build_refiner, to_labels
 from slotkit.model import Model
 from slotkit.recipes import Overrides, parse_overrides
 from slotkit.records import Output
@@ -115,6 +115,7 @@ def evaluate(
     *,
     split: str | None = None,
     void: Void | None = None,
+    refine: bool | None = None,
     overrides: Overrides = (),
 ) -> Report:
     """Score a model's masks. A run's scores are also added to its log.
@@ -124,9 +125,10 @@ def evaluate(
         data: The data set's folder; by default the one that the run was trained on.
         split: `eval.split`, by default `"val"`.
         void: `eval.void`, by default `"ignore"`.
+        refine: `eval.refine`: refine the masks before scoring. By default they are not.
         overrides: Other changes to the config, such as `["model.num_slots=4"]`.
     """
-    named = {"data.root": data, "eval.split": split, "eval.void": void}
+    named = {"data.root": data, "eval.split": split, "eval.void": void, "eval.refine": refine}
     changes = parse_overrides(overrides) | {k: v for k, v in named.items() if v is not None}
     if isinstance(source, Model):
         config = read_config(source.config, changes)
@@ -153,6 +155,7 @@ def score(model: Model, config: Config, dataset: Dataset) -> Report:
     indices = dataset.subset(settings.images).tolist()
     feeder = Feeder(dataset, {"encoder": model.encoder}, precision, device, keep=True)
     size = (settings.mask_size, settings.mask_size)
+    refiner = build_refiner(config).to(device) if settings.refine else None
 
     columns: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     columns.update(attention=defaultdict(list), decoder=defaultdict(list))
@@ -162,7 +165,10 @@ def score(model: Model, config: Config, dataset: Dataset) -> Report:
             chunk = indices[start : start + settings.batch_size]
             batch = feeder([(index, 0) for index in chunk])
             output = model(batch.inputs, precomputed=batch.precomputed["encoder"])
-            labels = {source: to_labels(masks, size) for source, masks in output.masks.items()}
+            labels = {
+                source: to_labels(refiner(batch.inputs, masks) if refiner else masks, size)
+                for source, masks in output.masks.items()
+            }
             truth = dataset.truth(chunk, settings.mask_size)
             comparison = Comparison(output, labels, truth, settings.void)
             for name, function in functions.items():
@@ -175,7 +181,11 @@ def score(model: Model, config: Config, dataset: Dataset) -> Report:
     return Report(
         ids=[dataset.ids[index] for index in indices],
         split=settings.split,
-        protocol={"void": settings.void, "mask_size": settings.mask_size},
+        protocol={
+            "void": settings.void,
+            "mask_size": settings.mask_size,
+            "refine": settings.refine and options.storable(config.refiner),
+        },
         precision=precision,
         per_image={
             source: {name: np.array(values) for name, values in by_name.items()}

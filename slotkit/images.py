@@ -17,6 +17,7 @@ from slotkit.errors import SlotkitError
 
 MAX_PIXELS = 160_000_000
 """Larger images are refused before they are decoded."""
+MARK = "Made by slotkit "
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 _SUFFIXES = {
@@ -26,7 +27,7 @@ _SUFFIXES = {
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every image in `folder` and below, in order. Hidden files and folders are passed over."""
+    """Every image in `folder` and below, in order, but hidden ones and slotkit's own pictures."""
     found: list[Path] = []
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -36,7 +37,23 @@ def find_images(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += (Path(parent, name) for name in files if not name.startswith("."))
-    return sorted(path for path in found if path.suffix.lower() in _SUFFIXES)
+    return sorted(
+        path
+        for path in found
+        if path.suffix.lower() in _SUFFIXES
+        and not (path.name.endswith((".png", ".overlay.jpg")) and signature_of(path) is not None)
+    )
+
+
+def signature_of(path: Path) -> str | None:
+    """What `save_picture` signed the file with, or None if it is not one of slotkit's."""
+    try:
+        with _opened(path) as image:
+            comment = image.info.get("comment", "")
+    except SlotkitError:
+        return None
+    text = comment.decode("latin-1") if isinstance(comment, bytes) else comment
+    return text.removeprefix(MARK) if text.startswith(MARK) else None
 
 
 def read_image(path: str | PathLike[str]) -> Tensor:
@@ -50,6 +67,37 @@ def open_photo(path: str | PathLike[str], at_least: int | None = None) -> Image.
         if at_least:
             image.draft(None, (at_least, at_least))
         return to_rgb(image)
+
+
+def from_memory(photo: Image.Image | Tensor | np.ndarray) -> Image.Image:
+    """A PIL image, a `C H W` tensor or an `H W C` array, of bytes or floats in [0, 1], as RGB."""
+    if isinstance(photo, Tensor):
+        if photo.ndim != 3 or len(photo) not in (1, 3, 4):
+            raise SlotkitError(f"A photo as a tensor must be 3 H W, not {tuple(photo.shape)}.")
+        photo = photo.float() if photo.dtype == torch.bfloat16 else photo
+        photo = photo.permute(1, 2, 0).numpy(force=True)
+    if isinstance(photo, np.ndarray):
+        photo = _from_array(photo[..., 0] if photo.shape[2:] == (1,) else photo)
+    if not isinstance(photo, Image.Image):
+        raise SlotkitError(
+            f"A photo is a path, a PIL image or a tensor, not {type(photo).__name__}."
+        )
+    with _reading(getattr(photo, "filename", "") or "the photo"):
+        _require_within_limit(photo)
+        return to_rgb(photo)
+
+
+def _from_array(values: np.ndarray) -> Image.Image:
+    if values.ndim < 2 or values.shape[2:] not in ((), (3,), (4,)) or not values.size:
+        raise SlotkitError(f"A photo as an array must be H W 3, not {values.shape}.")
+    if values.dtype.kind == "f":
+        _require_unit_range(float(values.min()), float(values.max()))
+        values = (values.clip(0, 1) * 255).round().astype(np.uint8)
+    if values.dtype == np.uint16:
+        values = (values >> 8).astype(np.uint8)
+    if values.dtype != np.uint8:
+        raise SlotkitError(f"A photo must hold bytes or floats in [0, 1], not {values.dtype}.")
+    return Image.fromarray(values)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -83,11 +131,20 @@ def read_labels(path: str | PathLike[str]) -> Tensor:
 
 @contextmanager
 def _opened(path: str | PathLike[str]) -> Iterator[Image.Image]:
+    with _reading(path), Image.open(path, formats=_FORMATS) as image:
+        _require_within_limit(image)
+        yield image
+
+
+def _require_within_limit(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+@contextmanager
+def _reading(path: str | PathLike[str]) -> Iterator[None]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        yield
     except Image.DecompressionBombError:
         raise SlotkitError(
             f"Cannot read {path}: it has over {MAX_PIXELS:,} pixels. Shrink it first."
@@ -116,12 +173,15 @@ def check_images(images: Tensor) -> None:
             f"Images must be floats shaped B 3 H W, not {images.dtype} {tuple(images.shape)}."
         )
     if not torch.compiler.is_compiling():
-        low, high = (float(value) for value in images.detach().aminmax())
-        if not -0.5 <= low <= high <= 1.5:
-            raise SlotkitError(
-                f"Images must lie in [0, 1], and these span [{low:.3g}, {high:.3g}]. "
-                "Do not normalise them: the encoder does."
-            )
+        _require_unit_range(*map(float, images.detach().aminmax()))
+
+
+def _require_unit_range(low: float, high: float) -> None:
+    if not -0.5 <= low <= high <= 1.5:
+        raise SlotkitError(
+            f"Images must lie in [0, 1], and these span [{low:.3g}, {high:.3g}]. "
+            "Do not normalise them: the encoder does."
+        )
 
 
 def crop_photo(photo: Image.Image, size: int, place: float = 0.5) -> Tensor:
@@ -138,6 +198,13 @@ def crop_labels(labels: Tensor, size: int) -> Tensor:
     resized, (top, left) = _crop_window(labels.shape[0], labels.shape[1], size, 0.5)
     labels = F.interpolate(labels[None, None].float(), resized, mode="nearest-exact")[0, 0]
     return labels[top : top + size, left : left + size].int()
+
+
+def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """`H W` byte labels at another height and width."""
+    if labels.shape == size:
+        return labels
+    return np.array(Image.fromarray(labels).resize(size[::-1], Image.Resampling.NEAREST))
 
 
 def _crop_window(

@@ -4,6 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from slotkit.config import Config
+from slotkit.parts import Refiner
+from slotkit.specs import construct
+
+
+def build_refiner(config: Config) -> Refiner:
+    sizes = {"image_size": config.model.image_size}
+    return construct("refiner", config.refiner, sizes, "refiner").eval()
+
 
 def to_labels(masks: Tensor, size: tuple[int, int]) -> Tensor:
     """Resize `B K h w` masks bilinearly, and give each pixel its slot: `B H W` bytes.

@@ -1,9 +1,9 @@
 """The one model class: an encoder, a prior, a grouper and a decoder in a row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import torch
@@ -14,7 +14,9 @@ from slotkit import runs
 from slotkit.config import DEFAULTS, Config, read_config
 from slotkit.errors import SlotkitError, unknown
 from slotkit.parts import Decoder, Encoder, Grouper, Prior
-from slotkit.records import Layout, Output, Tensors
+from slotkit.records import Features, Grouping, Layout, Output, Tensors
+from slotkit.segmentation.folders import Paths, labels_of, segment
+from slotkit.segmentation.segmenter import Photo, Segmenter
 from slotkit.specs import Spec, construct
 
 DEFAULT_SLOT_DIM = 256
@@ -88,10 +90,7 @@ class Model(nn.Module):
             num_slots: Another number of slots than the model was built with.
             precomputed: `encoder.precompute`'s result for these images, to skip the frozen stage.
         """
-        features = self.encoder.finish(images, precomputed) if precomputed else self.encoder(images)
-        features = attrs.evolve(features, seed=self.config.seed)
-        start = self.prior(features, num_slots or self.config.model.num_slots)
-        grouping = self.grouper(features, start)
+        features, grouping = self.group(images, num_slots=num_slots, precomputed=precomputed)
         losses = features.losses | grouping.losses
         decoding = None
         if self.decoder is not None:
@@ -108,6 +107,40 @@ class Model(nn.Module):
             losses=losses,
             loss=self._weigh(losses, images.device),
         )
+
+    def group(
+        self, images: Tensor, *, num_slots: int | None = None, precomputed: Tensors | None = None
+    ) -> tuple[Features, Grouping]:
+        """Run every part but the decoder. It takes the arguments of `forward`."""
+        features = self.encoder.finish(images, precomputed) if precomputed else self.encoder(images)
+        features = attrs.evolve(features, seed=self.config.seed)
+        start = self.prior(features, num_slots or self.config.model.num_slots)
+        return features, self.grouper(features, start)
+
+    def segment(
+        self,
+        photos: Photo | Sequence[Photo],
+        *,
+        out: str | PathLike[str] | None = None,
+        num_slots: int | None = None,
+        refine: bool = True,
+    ) -> Any:
+        """Label each pixel of whole photos with its slot.
+
+        Args:
+            photos: A path, a PIL image, a `3 H W` tensor or an `H W 3` array; a list or a batch
+                of them; or a folder.
+            out: Stream the results to files in this folder, as [`segment`][slotkit.segment] does.
+            num_slots: The most segments in a photo; by default the model's own number.
+            refine: Snap the masks to the photo's edges.
+
+        Returns:
+            `H W` bytes at the photo's own upright size: a list for a list, `B H W` for a batch,
+                and a dict by path for a folder. With `out`, a [`Segmented`][slotkit.Segmented].
+        """
+        if out is None:
+            return labels_of(Segmenter(self, num_slots, refine), photos)
+        return segment(cast(Paths, photos), out=out, model=self, num_slots=num_slots, refine=refine)
 
     def _weigh(self, losses: Tensors, device: torch.device) -> Tensor:
         weights = self.config.model.loss_weights or {}

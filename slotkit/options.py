@@ -14,6 +14,7 @@ import pydantic
 from pydantic import AfterValidator, Field
 
 from slotkit.errors import SlotkitError, unknown
+from slotkit.recipes import is_recipe
 
 Count = Annotated[int, Field(ge=1)]
 """A whole number of 1 or more."""
@@ -25,10 +26,24 @@ NonNegative = Annotated[float, Field(ge=0)]
 """A number of 0 or more."""
 Share = Annotated[float, Field(ge=0, le=1)]
 """A number from 0 to 1."""
+Side = Annotated[int, Field(ge=1, le=4096)]
+"""A length in pixels, up to 4,096."""
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 """A path, made absolute so that a saved run finds it from any folder."""
+RecipeOrLocation = Annotated[
+    str,
+    AfterValidator(
+        lambda text: text if is_recipe(text) else str(Path(text).expanduser().resolve())
+    ),
+]
+"""A recipe's name, or the path of a run or config file, made absolute."""
 
 _STRICT = pydantic.ConfigDict(strict=True, allow_inf_nan=False, arbitrary_types_allowed=True)
+
+
+def part(name: str, **options: Any) -> Any:
+    """The default of an option that is itself a part: `inner: Encoder = part("dino")`."""
+    return {"name": name, **options}
 
 
 @functools.cache

@@ -47,16 +47,36 @@ class Precomputing(Part):
         """Text that changes whenever `precompute` would; None if there is nothing to cache."""
         return None
 
+    def identity(self) -> str | None:
+        """The fingerprint with the class: two parts that share it precompute the same."""
+        fingerprint = self.fingerprint()
+        return None if fingerprint is None else f"{type(self).__qualname__} {fingerprint}"
+
+    def precompute_once(self, images: Tensor, shared: dict[Any, Any]) -> Tensors:
+        """`precompute`, unless `shared` has an identical part's result. For wrappers to call."""
+        if (identity := self.identity()) is None:
+            return self.precompute(images, shared)
+        if (identity, id(images)) not in shared:
+            self.share(self.precompute(images, shared), images, shared)
+        return shared[identity, id(images)][0]
+
+    def share(self, precomputed: Tensors, images: Tensor, shared: dict[Any, Any]) -> None:
+        """Leave a result where `precompute_once` finds it."""
+        shared[self.identity(), id(images)] = (precomputed, images)  # holds the id's owner
+
 
 class Encoder(Precomputing):
     """Turns images into tokens, and says what to reconstruct.
 
     Attributes:
         layout: The sizes of its output, set by the constructor.
+        size_step: Set it if the encoder takes any image whose sides are multiples of it.
+            `segment` then keeps a photo's shape, and otherwise squeezes it into a square.
     """
 
     kind = "encoder"
     layout: Layout
+    size_step: int | None = None
 
     @abstractmethod
     def forward(self, images: Tensor) -> Features:
@@ -108,6 +128,16 @@ class Decoder(Part):
     @abstractmethod
     def generate(self, slots: Tensor) -> Decoding:
         """Decode `B K S` slots with no target, at the size that the model was built for."""
+
+
+class Refiner(Part):
+    """Sharpens any model's masks with the image's own detail. It has nothing to train."""
+
+    kind = "refiner"
+
+    @abstractmethod
+    def forward(self, images: Tensor, masks: Tensor) -> Tensor:
+        """`B K` masks of any size, from `B 3 H W` images and `B K h w` masks that span them."""
 
 
 class Loss(Precomputing):

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageEnhance
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
 from slotkit.files import write_atomically
+from slotkit.images import MARK
 from slotkit.masks import to_labels
 from slotkit.records import Output
 
@@ -25,7 +27,8 @@ _TILE, _GAP, _HEADER = 128, 4, 18
 
 def overlay(photo: Image.Image, labels: np.ndarray) -> Image.Image:
     """`photo` tinted with each label's colour, with white lines between labels."""
-    picture = Image.blend(photo, palette_image(labels).convert("RGB"), 0.45)
+    faded = ImageEnhance.Color(photo).enhance(0.3)  # or its own colours would pass for labels
+    picture = Image.blend(faded, palette_image(labels).convert("RGB"), 0.45)
     edges = np.zeros(labels.shape, dtype=bool)
     line = max(1, min(labels.shape) // 400)
     edges[line:] |= labels[line:] != labels[:-line]
@@ -66,9 +69,12 @@ def slot_sheet(output: Output) -> Image.Image:
     return sheet
 
 
-def save_picture(picture: Image.Image, path: Path, **settings: int) -> None:
-    buffer = io.BytesIO()
-    picture.save(buffer, Image.registered_extensions()[path.suffix], **settings)
+def save_picture(picture: Image.Image, path: Path, signature: str = "", **settings: int) -> None:
+    """Write a PNG or JPEG that is marked as slotkit's, so that it is never taken for a photo."""
+    buffer, comment, text = io.BytesIO(), MARK + signature, PngInfo()
+    text.add_text("comment", comment)
+    kind = "PNG" if path.suffix == ".png" else "JPEG"
+    picture.save(buffer, kind, comment=comment, pnginfo=text, **settings)
     write_atomically(path, buffer.getvalue())
 
 

@@ -22,7 +22,7 @@ def layered(
     """The table that `source` and `overrides` make of `defaults`, still unchecked."""
     table = dict(defaults)
     for layer in _with_bases(source, Path()):
-        table = _merge(table, layer)
+        table = merge(table, layer)
     # Naming a part drops its options, so it comes first however the overrides were ordered.
     by_depth = sorted(
         parse_overrides(overrides).items(),
@@ -31,7 +31,7 @@ def layered(
     for key, value in by_depth:
         for step in reversed(key.split(".")):
             value = {step: value}
-        table = _merge(table, value)
+        table = merge(table, value)
     return table
 
 
@@ -96,7 +96,7 @@ def _locate(source: str | PathLike[str], folder: Path) -> Path:
     return Path(installed().find("recipe", str(source)).target)
 
 
-def _merge(old: Any, new: Any) -> Any:
+def merge(old: Any, new: Any) -> Any:
     """`new` laid over `old`. A table with a `name` is a part, and text may stand for one."""
     if isinstance(new, Mapping) and isinstance(old, str):
         old = {"name": old}
@@ -106,4 +106,4 @@ def _merge(old: Any, new: Any) -> Any:
         return new
     if new.get("name", old.get("name")) != old.get("name"):
         return new
-    return {**old, **{key: _merge(old.get(key), value) for key, value in new.items()}}
+    return {**old, **{key: merge(old.get(key), value) for key, value in new.items()}}

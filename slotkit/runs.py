@@ -102,7 +102,7 @@ class Run:
         self.check_holds(config)
         if self.exists():
             return
-        parts = specs.packages("dataset", config.data)
+        parts = specs.packages("dataset", config.data) | specs.packages("refiner", config.refiner)
         for kind in MODEL_PARTS:
             if spec := getattr(config.model, kind):
                 parts |= specs.packages(kind, spec)

@@ -5,6 +5,7 @@ from typing import Any
 
 from slotkit import options
 from slotkit.errors import SlotkitError
+from slotkit.recipes import merge
 from slotkit.registry import KINDS, installed
 
 Spec = str | Mapping[str, Any]
@@ -31,11 +32,13 @@ def resolve(kind: str, spec: Spec, where: str) -> dict[str, Any]:
     if kind == "dataset" and "root" in given and "root" not in options.keywords(factory):
         raise SlotkitError(f"The data set '{name}' reads no files, so it takes no --data.")
     wrapped = _wrapped_kinds(factory)
-    inner = {
-        key: resolve(inner_kind, given.pop(key), f"{where}.{key}")
-        for key, inner_kind in wrapped.items()
-        if key in given
-    }
+    inner = {}
+    for key, inner_kind in wrapped.items():
+        default = options.keywords(factory)[key].default
+        if isinstance(default, Mapping):
+            given[key] = merge(default, given.get(key, {}))
+        if key in given:
+            inner[key] = resolve(inner_kind, given.pop(key), f"{where}.{key}")
     own = options.checked(factory, given, where, skip=(*SIZES, *wrapped))
     own = {key: value for key, value in own.items() if key in given or _fits_in_a_config(value)}
     return {"name": name, **own, **inner}

@@ -95,6 +95,17 @@ def check_decoder(spec: Spec) -> None:
                 _are_masks(decoding.masks, (_IMAGES, _SLOTS, *decoding.masks.shape[-2:]))
 
 
+def check_refiner(spec: Spec) -> None:
+    """Check masks and batch independence, on flat, tiny and wide images too."""
+    with _checking("refiner", spec) as refiner:
+        masks = torch.randn(_IMAGES, _SLOTS, *_GRID).softmax(dim=1)
+        images = torch.rand(_IMAGES, 3, 32, 48)
+        for hard_images in (images, images * 0, images[..., :1, :1], images[..., :2, :]):
+            refined = refiner(hard_images, masks)
+            _are_masks(refined, (_IMAGES, _SLOTS, *refined.shape[-2:]))
+        _is_per_image(refiner, lambda rows: refiner(images[rows], masks[rows]))
+
+
 def check_dataset(spec: Spec, split: str | None = None) -> None:
     """Check ids, and that each view is the same every time and in any batch."""
     with _checking("dataset", spec, split=split) as dataset:

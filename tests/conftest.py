@@ -13,6 +13,7 @@ import slotkit
 from slotkit.cli import main
 from slotkit.pictures import palette_image
 from slotkit.registry import installed
+from slotkit_encoders.means import write_means
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None
@@ -118,17 +119,41 @@ def cli(capsys):
     return run
 
 
+@pytest.fixture(scope="session")
+def tiny_means(tiny_dino, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("means")
+    Image.radial_gradient("L").save(folder / "photo.png")
+    path = folder / "means.safetensors"
+    write_means("test_vit", folder, path, weights=Path(tiny_dino["weights"]), image_size=64)
+    return path
+
+
 @pytest.fixture
-def shrink(tiny_dino):
+def training_free(tiny_dino, tiny_means, tmp_path):
+    """`psa_training_free` on a small backbone, as a config file."""
+    changes = {"model.encoder.inner": tiny_dino | {"means": tiny_means}, "model.image_size": 64}
+    path = tmp_path / "training_free.toml"
+    path.write_text(slotkit.read_config("psa_training_free", changes).to_toml())
+    return str(path)
+
+
+@pytest.fixture
+def shrink(tiny_dino, tiny_means, training_free):
     """Gives the overrides that run a recipe in a moment, and with no download."""
 
     def overrides(recipe):
         config = slotkit.read_config(recipe)
         changes = {"train.steps": min(2, config.train.steps), "train.batch_size": 2}
-        if config.model.encoder["name"] == "dino":
-            changes |= {"model.encoder": tiny_dino, "model.image_size": 64}
-        if config.model.encoder.get("components"):
-            changes["model.encoder.components"] = 16
+        key, encoder = "model.encoder", config.model.encoder
+        if "inner" in encoder:
+            key, encoder = "model.encoder.inner", encoder["inner"]
+        if encoder["name"] == "dino":
+            changes |= {f"{key}.{option}": tiny_dino[option] for option in ("model", "weights")}
+            changes |= {f"{key}.means": str(tiny_means), "model.image_size": 64}
+        if encoder.get("components"):
+            changes[f"{key}.components"] = 16
+        if "guidance" in (config.train.losses or {}):
+            changes["train.losses.guidance.teacher"] = training_free
         return changes | {"eval.images": 4}
 
     return overrides

@@ -1,5 +1,6 @@
 """Each method as its paper writes it: slow, and the measure of the fast code."""
 
+import itertools
 import math
 
 import numpy as np
@@ -91,6 +92,34 @@ def dinosaur_loss(model, images, noise):
     start = model.prior.mean + model.prior.log_std.exp() * noise
     slots, _ = slot_attention(model.grouper, inputs, start)
     return (transformer_decoder(model.decoder, slots, tokens)[0] - tokens).square().mean()
+
+
+def random_walk(tokens, grid, power, radius):
+    """One image's transition matrix, an entry at a time."""
+    places = [divmod(index, grid[1]) for index in range(len(tokens))]
+    affinity = torch.zeros(len(tokens), len(tokens), dtype=tokens.dtype)
+    for i, j in itertools.permutations(range(len(tokens)), 2):
+        likeness = F.cosine_similarity(tokens[i], tokens[j], dim=0).relu() ** power
+        affinity[i, j] = likeness * math.exp(
+            -(math.dist(places[i], places[j]) ** 2) / 2 / radius**2
+        )
+    return affinity / affinity.sum(dim=1, keepdim=True)
+
+
+def refined(image, masks, iterations, dilations, tolerance):
+    """Araslanov and Roth's averaging, a pixel at a time."""
+    _, height, width = image.shape
+    steps = [(y * d, x * d) for d in dilations for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
+    for _ in range(iterations):
+        old, masks = masks, torch.empty_like(masks)
+        for y, x in itertools.product(range(height), range(width)):
+            rows = [min(max(y + down, 0), height - 1) for down, _ in steps]
+            columns = [min(max(x + right, 0), width - 1) for _, right in steps]
+            colours = image[:, rows, columns]
+            scales = tolerance * colours.std(dim=1, keepdim=True, correction=0) + 1e-4
+            weights = (-(colours - image[:, y, x, None]).abs() / scales).mean(dim=0).softmax(dim=0)
+            masks[:, y, x] = old[:, rows, columns] @ weights
+    return masks
 
 
 def mask_scores(pred, truth, void):

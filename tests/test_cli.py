@@ -84,6 +84,11 @@ def test_training_on_an_untidy_folder_does_the_rest_and_names_the_broken_photo(
         ("eval runs/none", "no file, run or recipe"),
         ("eval voc_blocks --data download --split vall", "Did you mean 'val'"),
         ("eval voc_blocks --data download --split trainaug", "trainaug_0.png"),
+        ("segment nowhere.jpg --out out", "no photo or folder at nowhere.jpg"),
+        ("segment download/VOCdevkit/VOC2012/ImageSets --out out", "no photo in"),
+        ("segment download --out out --model voc_psa", "no trained weights"),
+        ("segment download --out out --model voc_blocks --slots 0", "slots cannot be 0"),
+        ("segment download --out file.txt --model voc_blocks", "file.txt"),
         ("show voc_psa model.grouper=[red]x", "[red]x"),
     ],
 )

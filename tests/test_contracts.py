@@ -20,10 +20,13 @@ def small(tiny_dino):
     specs = {"dino": tiny_dino, "mlp": {"name": "mlp", "hidden_dim": 16}}
     specs |= {name: {"name": name, "channels": 8} for name in ("cnn", "broadcast", "conv")}
     specs["transformer"] = {"name": "transformer", "width": 16, "layers": 1}
+    specs["diffusion"] = {"name": "diffusion", "inner": tiny_dino}
     return lambda name: specs.get(name, name)
 
 
-@pytest.mark.parametrize(("kind", "name"), [(k, n) for k in KINDS for n in slotkit.available(k)])
+@pytest.mark.parametrize(
+    ("kind", "name"), [(k, n) for k in (*KINDS, "refiner") for n in slotkit.available(k)]
+)
 def test_each_part_keeps_its_contract(kind, name, small):
     getattr(testing, f"check_{kind}")(small(name))
 
@@ -37,6 +40,8 @@ def test_each_part_keeps_its_contract(kind, name, small):
         ("grouper", {"name": "sa", "iterations": 1, "gradient": "implicit"}),
         ("decoder", {"name": "mlp", "hidden_dim": 8, "sample": 5, "positions": "linear"}),
         ("encoder", {"name": "cnn", "halvings": 2, "positions": "multiply"}),
+        ("encoder", {"name": "diffusion", "inner": {"name": "cnn", "halvings": 2}, "upsample": 2}),
+        ("decoder", {"name": "transformer", "masks": "reading", "layers": 1}),
         ("dataset", "sprites"),
     ],
 )

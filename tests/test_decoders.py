@@ -42,6 +42,17 @@ def test_transformer_equals_torchs_multi_head_attention(scene):
     assert_equals_oracle(decoder, *scene, expected)
 
 
+def test_reading_masks_are_the_next_steps_and_change_no_prediction(scene):
+    predicting, reading = (
+        TransformerDecoder(**SIZES, position_code=True, masks=masks).double()
+        for masks in ("predicting", "reading")
+    )
+    reading.load_state_dict(predicting.state_dict())
+    early, late = predicting(*scene), reading(*scene)
+    torch.testing.assert_close(late.reconstruction, early.reconstruction)
+    torch.testing.assert_close(late.masks.flatten(2)[..., :-1], early.masks.flatten(2)[..., 1:])
+
+
 def test_sampled_positions_estimate_the_whole_error(scene):
     decoder = randomised(MLPDecoder(**SIZES, hidden_dim=16, sample=6))
     sampled = torch.stack([decoder(*scene).losses["reconstruction"] for _ in range(300)])
@@ -50,9 +61,10 @@ def test_sampled_positions_estimate_the_whole_error(scene):
     assert sampled.mean().item() == pytest.approx(whole.item(), rel=0.02)
 
 
+@pytest.mark.parametrize("masks", ["predicting", "reading"])
 @pytest.mark.parametrize(("kind", "grid"), [("tokens", GRID), ("pixels", (20, 18))])
-def test_generation_is_a_fixed_point_of_teacher_forcing(scene, kind, grid):
-    sizes = SIZES | {"target_kind": kind, "target_grid": grid}
+def test_generation_is_a_fixed_point_of_teacher_forcing(scene, kind, grid, masks):
+    sizes = SIZES | {"target_kind": kind, "target_grid": grid, "masks": masks}
     decoder = randomised(TransformerDecoder(**sizes, width=8, layers=2, position_code=True))
     generated = decoder.generate(scene[0].slots)
     forced = decoder(scene[0], attrs.evolve(scene[1], target=generated.reconstruction))

@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from PIL import Image
 from sklearn.decomposition import PCA
 
 import oracles
 import slotkit
 from helpers import randomised
 from slotkit_encoders.head import PrincipalComponents
+from slotkit_encoders.means import write_means
 
 
 def test_voc_dinosaur_equals_a_plain_implementation(random_vit):
@@ -100,3 +103,37 @@ def test_principal_components_are_scikit_learns():
     expected = PCA(3).fit_transform(tokens.flatten(0, 1).numpy())
     expected /= expected.std()
     np.testing.assert_allclose(ours(tokens).flatten(0, 1).abs(), abs(expected), atol=1e-3)
+
+
+def test_layers_are_timms_keys_and_outputs_centred_by_the_scripts_means(tiny_dino, tmp_path):
+    for number in range(3):
+        Image.effect_noise((64, 64), 30 + 20 * number).save(tmp_path / f"{number}.png")
+    images = torch.stack([slotkit.read_image(tmp_path / f"{number}.png") for number in range(3)])
+    means = tmp_path / "means.safetensors"
+    write_means("test_vit", tmp_path, means, weights=tiny_dino["weights"], image_size=64)
+    layers = [{"block": -1, "keys": True, "centre": 0.6}, {"block": 2, "weight": 0.5}]
+    spec = tiny_dino | {"layers": layers, "means": means, "project": False}
+    encoder = slotkit.build("psa", encoder=spec, decoder=None).encoder
+
+    seen, backbone = [], encoder.backbone
+    for module in (backbone.module.blocks[1], backbone.module.blocks[-1].attn.qkv):
+        module.register_forward_hook(lambda _, __, result: seen.append(result[:, 1:]))
+    backbone.module((images - backbone.mean) / backbone.std)
+    output, keys = (F.layer_norm(x, (64,)) for x in (seen[0], seen[1].chunk(3, dim=-1)[1]))
+    keys = F.normalize(keys - 0.6 * keys.mean(dim=(0, 1)), dim=-1)
+    expected = torch.cat([keys, 0.5 * F.normalize(output, dim=-1)], dim=-1)
+    torch.testing.assert_close(encoder(images).tokens, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        ({"centre": 1}, "python -m slotkit_encoders.means test_vit"),
+        ({"block": 0}, "no block 0"),
+        ({"block": -99}, "no block -99"),
+        ({"key": True}, "Did you mean 'keys'"),
+    ],
+)
+def test_a_layer_that_cannot_be_read_says_why(tiny_dino, layer, message):
+    with pytest.raises(slotkit.SlotkitError, match=message):
+        slotkit.build("psa", encoder=tiny_dino | {"layers": [layer]})

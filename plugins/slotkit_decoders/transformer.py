@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -28,6 +28,9 @@ class TransformerDecoder(slotkit.Decoder):
         heads: Attention heads.
         dropout: On each residual branch.
         position_code: Add a learned code of each position. DINOSAUR has none.
+        masks: Which step's attention is a token's mask. `"predicting"` is DINOSAUR's: the step
+            that has not seen the token yet, and in a small decoder lags behind each edge.
+            `"reading"` is the next step, whose input it is.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class TransformerDecoder(slotkit.Decoder):
         heads: Count = 4,
         dropout: Share = 0.0,
         position_code: bool = False,
+        masks: Literal["predicting", "reading"] = "predicting",
     ) -> None:
         super().__init__()
         on_tokens = target_kind == "tokens"
@@ -51,7 +55,7 @@ class TransformerDecoder(slotkit.Decoder):
                 f"The transformer's {heads} heads must divide its width ({width}). "
                 "Set model.decoder.width or model.decoder.heads."
             )
-        self.size = target_grid
+        self.size, self.lag = target_grid, int(masks == "reading")
         self.patch = 1 if on_tokens else math.ceil(max(target_grid) / _PATCHES_A_SIDE)
         token_dim = target_dim * self.patch**2
         self.start = nn.Parameter(torch.randn(token_dim) * token_dim**-0.5)
@@ -64,25 +68,27 @@ class TransformerDecoder(slotkit.Decoder):
     def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
         size = features.target.shape[2:]
         target = self._patches(features.target.detach()).to(self.start.dtype)
-        shifted = torch.cat([self.start.expand(len(target), 1, -1), target[:, :-1]], dim=1)
-        hidden = self.embed_tokens(shifted)
-        if self.positions is not None:
-            hidden = hidden + self.positions(self._grid(size))
+        shifted = torch.cat([self.start.expand(len(target), 1, -1), target], dim=1)
+        codes = self._codes(size)
+        hidden = self.embed_tokens(shifted[:, : len(codes)]) + codes
         pasts = [None] * len(self.blocks)
         return self._decoding(*self._predict(hidden, self._memories(grouping.slots), pasts), size)
 
     def generate(self, slots: Tensor) -> slotkit.Decoding:
-        grid, memories = self._grid(self.size), self._memories(slots)
+        memories = self._memories(slots)
         pasts: list[list[Tensor]] = [[] for _ in self.blocks]
         tokens, masks = [self.start.expand(len(slots), 1, -1)], []
-        for place in range(math.prod(grid)):
-            hidden = self.embed_tokens(tokens[-1])
-            if self.positions is not None:
-                hidden = hidden + self.positions(grid)[place]
-            token, mask = self._predict(hidden, memories, pasts)
+        for code in self._codes(self.size):
+            token, mask = self._predict(self.embed_tokens(tokens[-1]) + code, memories, pasts)
             tokens.append(token)
             masks.append(mask)
         return self._decoding(torch.cat(tokens[1:], dim=1), torch.cat(masks, dim=2), self.size)
+
+    def _codes(self, size: Sequence[int]) -> Tensor:
+        """Each step's position code, or zero. Reading the last token takes one more step."""
+        grid = self._grid(size)
+        codes = self.positions(grid) if self.positions else self.start.new_zeros(math.prod(grid), 1)
+        return F.pad(codes, (0, 0, 0, self.lag))
 
     def _memories(self, slots: Tensor) -> list[tuple[Tensor, Tensor]]:
         slots = self.embed_slots(slots)
@@ -103,6 +109,7 @@ class TransformerDecoder(slotkit.Decoder):
         return to_tokens(target)
 
     def _decoding(self, tokens: Tensor, masks: Tensor, size: Sequence[int]) -> slotkit.Decoding:
+        tokens, masks = tokens[:, : tokens.shape[1] - self.lag], masks[..., self.lag :]
         values, masks = to_map(tokens, self._grid(size)), masks.unflatten(2, self._grid(size))
         if self.patch > 1:
             values = F.pixel_shuffle(values, self.patch)[..., : size[0], : size[1]]

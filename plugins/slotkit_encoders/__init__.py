@@ -7,6 +7,11 @@ import slotkit
 def slotkit_register(registry: slotkit.Registry) -> None:
     for name, target, summary in (
         ("dino", "dino:Dino", "A frozen, pretrained ViT from timm"),
+        (
+            "diffusion",
+            "diffusion:Diffusion",
+            "Draws each object's tokens together",
+        ),
         ("cnn", "cnn:CNN", "Convolutions, trained with the model"),
         ("pixels", "pixels:Pixels", "Each pixel's colour and place"),
     ):

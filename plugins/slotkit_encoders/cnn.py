@@ -55,6 +55,7 @@ class CNN(slotkit.Encoder):
         self.project = nn.Sequential(
             nn.LayerNorm(channels, eps=1e-3), mlp([channels, channels, slot_dim])
         )
+        self.size_step = 2**halvings
         side = math.ceil(image_size / 2**halvings)
         self.layout = slotkit.Layout(
             feature_dim=slot_dim,

@@ -1,9 +1,10 @@
 """DINOSAUR's encoder (Seitzer et al. 2023): a frozen ViT's tokens are both input and target."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 import slotkit
@@ -11,6 +12,7 @@ from slotkit.layers import to_map
 from slotkit.options import Count, Location
 from slotkit_encoders.backbone import Backbone
 from slotkit_encoders.head import PrincipalComponents, Projection
+from slotkit_encoders.layers import Layers
 
 
 class Dino(slotkit.Encoder):
@@ -19,10 +21,14 @@ class Dino(slotkit.Encoder):
     Args:
         model: Any of timm's plain ViTs. Its weights download on first use.
         weights: A local file of those weights, for a machine with no network.
+        layers: Read these in place of the last block, side by side. Each is a table of `block`,
+            `keys`, `centre` and `weight`, as `{block = -2, keys = true}`.
+        means: A file of the layers' means, for a model whose means slotkit does not ship.
         project: Without the MLP, the tokens keep their width and nothing trains.
         hidden_dim: The MLP's width; by default the tokens'.
         position_code: Add a position code before the MLP.
-        components: Reconstruct only this many principal components, fitted before training.
+        components: Keep only this many principal components, as input and as target. They are
+            fitted before training.
     """
 
     def __init__(
@@ -32,6 +38,8 @@ class Dino(slotkit.Encoder):
         slot_dim: int,
         model: str = "vit_base_patch16_224.dino",
         weights: Location | None = None,
+        layers: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)] | None = None,
+        means: Location | None = None,
         project: bool = True,
         hidden_dim: Count | None = None,
         position_code: bool = False,
@@ -39,16 +47,19 @@ class Dino(slotkit.Encoder):
     ) -> None:
         super().__init__()
         self.backbone = Backbone(model, weights)
-        self.image_size = image_size
-        width, grid = self.backbone.width, self.backbone.grid(image_size, image_size)
+        self.image_size, self.size_step = image_size, self.backbone.patch
+        self.layers = Layers(self.backbone, layers, means) if layers else None
+        width = self.backbone.width * (len(layers) if layers else 1)
+        grid = self.backbone.grid(image_size, image_size)
+        self.components = PrincipalComponents(width, components) if components else None
+        width = components or width
         self.project = (
             Projection(width, slot_dim, hidden_dim or width, position_code) if project else None
         )
-        self.components = PrincipalComponents(width, components) if components else None
         self.layout = slotkit.Layout(
             feature_dim=slot_dim if project else width,
             grid=grid,
-            target_dim=components or width,
+            target_dim=width,
             target_grid=grid,
             target_kind="tokens",
         )
@@ -57,13 +68,16 @@ class Dino(slotkit.Encoder):
         return self.finish(images, self.precompute(images, {}))
 
     def precompute(self, images: Tensor, shared: dict[Any, Any]) -> slotkit.Tensors:
+        if self.layers is not None:  # of unit length, so half precision holds them well
+            return {"tokens": self.layers(self.backbone, images, shared).half()}
         tokens = self.backbone.output(images, self.backbone.depth, shared)
         if torch.is_autocast_enabled(images.device.type):  # halves the cache
             tokens = tokens.to(torch.get_autocast_dtype(images.device.type))
         return {"tokens": tokens}
 
     def fingerprint(self) -> str:
-        return f"{self.backbone.digest} {self.image_size}"
+        layers = self.layers.fingerprint() if self.layers else ""
+        return f"{self.backbone.digest} {self.image_size} {layers}"
 
     def fit(self, batches: Iterable[slotkit.Tensors]) -> None:
         if self.components is not None:
@@ -72,8 +86,7 @@ class Dino(slotkit.Encoder):
     def finish(self, images: Tensor, precomputed: slotkit.Tensors) -> slotkit.Features:
         tokens, grid = precomputed["tokens"].to(images.dtype), self.backbone.grid(*images.shape[2:])
         target = tokens if self.components is None else self.components(tokens)
-        if self.project is not None:
-            tokens = self.project(tokens, grid)
+        tokens = target if self.project is None else self.project(target, grid)
         return slotkit.Features(
             tokens=tokens, grid=grid, inputs=images, target=to_map(target, grid)
         )

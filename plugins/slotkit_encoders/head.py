@@ -54,4 +54,4 @@ class PrincipalComponents(nn.Module):
             self.axes.copy_(axes.flip(1).T[:kept] / variances[-kept:].mean().clamp_min(1e-6).sqrt())
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return F.linear(tokens - self.mean, self.axes)
+        return F.linear(tokens, self.axes, -(self.axes @ self.mean))

@@ -11,6 +11,8 @@ from slotkit.layers import coordinates, to_tokens
 class Pixels(slotkit.Encoder):
     """A token for each pixel: its colour and its `(y, x)`, all in [0, 1]. It has no weights."""
 
+    size_step = 1
+
     def __init__(self, *, image_size: int) -> None:
         super().__init__()
         grid = (image_size, image_size)

@@ -144,7 +144,7 @@ class _Trainer:
         return Trained(self.model.eval(), self.run.folder, self.dataset.unreadable)
 
     def _begin(self) -> None:
-        steps = min(self.settings.steps, math.ceil(_FIT_IMAGES / self.settings.batch_size))
+        steps = math.ceil(min(_FIT_IMAGES, len(self.indices)) / self.settings.batch_size)
         batches = map(self.feeder, map(self.order.batch, range(steps)))
         self.model.encoder.fit(batch.precomputed["encoder"] for batch in batches)
         with self.model.evaluating():  # a config that cannot run must not claim the folder

@@ -1,0 +1,88 @@
+"""Tokens made of chosen layers of a ViT."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import slotkit
+from slotkit import weights
+from slotkit.layers import widened
+from slotkit.options import Positive, Share
+from slotkit_encoders.backbone import Backbone
+
+SHIPPED_MEANS = Path(__file__).with_name("shipped_means")
+
+
+@attrs.frozen(kw_only=True)
+class Layer:
+    """One entry of the option `layers`.
+
+    Attributes:
+        block: Counted from 1, or back from the last, which is -1.
+        keys: Read the block's attention keys, not its output.
+        centre: The share of the layer's mean over photos to subtract.
+        weight: The length of each token's piece from this layer.
+    """
+
+    block: int = -1
+    keys: bool = False
+    centre: Share = 0.0
+    weight: Positive = 1.0
+
+    @property
+    def name(self) -> str:
+        return f"{'keys' if self.keys else 'output'}.{self.block}"
+
+    def read(self, backbone: Backbone, images: Tensor, shared: dict[Any, Any]) -> Tensor:
+        tokens = (backbone.keys if self.keys else backbone.output)(images, self.block, shared)
+        return F.layer_norm(widened(tokens), tokens.shape[-1:])
+
+
+class Layers(nn.Module):
+    """Each layer normed, centred and scaled to its weight, side by side."""
+
+    offsets: Tensor
+
+    def __init__(self, backbone: Backbone, tables: Sequence[dict], means: Path | None) -> None:
+        super().__init__()
+        self.layers = [_layer(table, backbone.depth) for table in tables]
+        offsets = torch.zeros(len(self.layers), backbone.width)
+        for offset, layer in zip(offsets, self.layers, strict=True):
+            if layer.centre:
+                offset += layer.centre * _mean(backbone, layer, means)
+        self.register_buffer("offsets", offsets)
+
+    def forward(self, backbone: Backbone, images: Tensor, shared: dict[Any, Any]) -> Tensor:
+        pieces = [
+            layer.weight * F.normalize(layer.read(backbone, images, shared) - offset, dim=-1)
+            for layer, offset in zip(self.layers, self.offsets, strict=True)
+        ]
+        return torch.cat(pieces, dim=-1)
+
+    def fingerprint(self) -> str:
+        return f"{self.layers} {weights.digest(self.state_dict())}"
+
+
+def _layer(table: dict[str, Any], depth: int) -> Layer:
+    layer = Layer(**slotkit.options.checked(Layer, table, "dino.layers"))
+    if not 1 <= abs(layer.block) <= depth:
+        raise slotkit.SlotkitError(f"The ViT has blocks 1 to {depth}, and no block {layer.block}.")
+    return layer if layer.block > 0 else attrs.evolve(layer, block=depth + 1 + layer.block)
+
+
+def _mean(backbone: Backbone, layer: Layer, means: Path | None) -> Tensor:
+    model = backbone.source[0]
+    path = means or SHIPPED_MEANS / f"{model}.safetensors"
+    mean = weights.read(path).get(layer.name) if path.exists() or means else None
+    if mean is None or mean.shape != (backbone.width,):
+        raise slotkit.SlotkitError(
+            f"{means or 'slotkit'} has no means of {model} to centre its layers by. Compute them "
+            f"with: python -m slotkit_encoders.means {model} PHOTOS means.safetensors, and set "
+            "the encoder's option means to that file."
+        )
+    return mean

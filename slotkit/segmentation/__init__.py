@@ -1,0 +1,5 @@
+"""Masks for a user's own photos."""
+
+from slotkit.segmentation.folders import Segmented, segment
+
+__all__ = ["Segmented", "segment"]

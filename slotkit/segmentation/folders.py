@@ -1,0 +1,143 @@
+"""Streaming photos through a model, a batch at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import attrs
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from slotkit import images
+from slotkit.console import progress
+from slotkit.errors import SlotkitError, warn
+from slotkit.hardware import best_device
+from slotkit.pictures import overlay, palette_image, save_picture
+from slotkit.recipes import Overrides
+from slotkit.segmentation.naming import Destination, destinations, list_photos
+from slotkit.segmentation.segmenter import Photo, Prepared, Segmenter, full_size_labels
+
+if TYPE_CHECKING:
+    from slotkit.model import Model
+
+T = TypeVar("T")
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
+
+_OVERLAY_SIDE = 4096
+_MOST_WORKERS = 4  # each holds a whole photo
+
+
+@attrs.frozen(eq=False)
+class Segmented:
+    """The result of [`segment`][slotkit.segment].
+
+    Attributes:
+        files: The paths of each photo's `labels` and `overlay`.
+        unreadable: Photos that were left out, with the reason for each.
+    """
+
+    files: dict[Path, Destination]
+    unreadable: dict[Path, str]
+
+
+def segment(
+    photos: Paths,
+    *,
+    out: str | PathLike[str],
+    model: "str | PathLike[str] | Model" = "psa_training_free",
+    num_slots: int | None = None,
+    refine: bool = True,
+    overrides: Overrides = (),
+) -> Segmented:
+    """Write each photo's labels and an overlay. A broken photo is named in a warning and left out.
+
+    Args:
+        photos: A photo, a folder, or a list of them.
+        out: The folder for `NAME.png` and `NAME.overlay.jpg`.
+        model: A run, a recipe with nothing to train, or a built model.
+        num_slots: The most segments in a photo; by default the model's own number.
+        refine: Snap the masks to the photo's edges.
+        overrides: Changes to the config of a run or recipe.
+    """
+    from slotkit.saving import load  # the model imports this module
+
+    given = [photos] if isinstance(photos, str | PathLike) else photos
+    if not isinstance(given, Sequence) or not all(isinstance(p, str | PathLike) for p in given):
+        raise SlotkitError("Results are named after their photos, so out needs photos as paths.")
+    sources, out = [Path(source).expanduser() for source in given], Path(out).expanduser()
+    files = destinations(sources, list_photos(sources), out)
+    if isinstance(model, str | PathLike):
+        model = load(model, overrides).to(best_device())
+    elif overrides:
+        raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.load.")
+    segmenter = Segmenter(model, num_slots, refine)
+    out.mkdir(parents=True, exist_ok=True)
+
+    unreadable: dict[Path, str] = {}
+    for _ in _stream(segmenter, list(files), unreadable, lambda p, x: _write(p, x, files[p])):
+        pass
+    return Segmented({p: file for p, file in files.items() if p not in unreadable}, unreadable)
+
+
+def labels_of(segmenter: Segmenter, photos: Photo | Sequence[Photo]) -> Any:
+    """What `Model.segment` returns where it writes no files."""
+    if isinstance(photos, str | PathLike):
+        photos = Path(photos).expanduser()
+        if photos.is_dir():
+            found = list_photos([photos])
+            return dict(_stream(segmenter, found, {}, lambda p, x: (p, torch.from_numpy(x))))
+    if isinstance(photos, Tensor | np.ndarray) and photos.ndim == 4 and len(photos):
+        return torch.stack(labels_of(segmenter, list(photos)))
+    if not isinstance(photos, list | tuple):
+        return labels_of(segmenter, [photos])[0]  # type: ignore[list-item]
+    labels = []
+    for start in range(0, len(photos), segmenter.batch_size):
+        batch = list(map(segmenter.prepare, photos[start : start + segmenter.batch_size]))
+        for photo, masks in zip(batch, segmenter.masks(batch), strict=True):
+            labels.append(torch.from_numpy(full_size_labels(masks, photo.size)))
+    return labels
+
+
+def _stream(
+    segmenter: Segmenter,
+    paths: list[Path],
+    unreadable: dict[Path, str],
+    finish: Callable[[Path, np.ndarray], T],
+) -> Iterator[T]:
+    def prepare(path: Path) -> Prepared | str:
+        try:
+            return segmenter.prepare(path)
+        except SlotkitError as error:
+            return str(error)
+
+    def conclude(path: Path, photo: Prepared, masks: Tensor) -> T:
+        return finish(path, full_size_labels(masks, photo.size))
+
+    with (
+        ThreadPoolExecutor(min(_MOST_WORKERS, torch.get_num_threads())) as pool,
+        progress("Segmenting", len(paths)) as advance,
+    ):
+        for start in range(0, len(paths), segmenter.batch_size):
+            chunk, ready = paths[start : start + segmenter.batch_size], {}
+            for path, photo in zip(chunk, pool.map(prepare, chunk), strict=True):
+                if isinstance(photo, str):
+                    unreadable[path] = photo
+                    warn(photo)
+                else:
+                    ready[path] = photo
+            yield from pool.map(conclude, ready, ready.values(), segmenter.masks([*ready.values()]))
+            advance(len(chunk))
+
+
+def _write(path: Path, labels: np.ndarray, destination: Destination) -> None:
+    save_picture(palette_image(labels), destination.labels, destination.signature, compress_level=3)
+    scale = min(1.0, _OVERLAY_SIDE / max(labels.shape))
+    height, width = (max(1, round(side * scale)) for side in labels.shape)
+    photo = images.open_photo(path, at_least=min(height, width))
+    photo = photo.resize((width, height), Image.Resampling.BILINEAR)
+    picture = overlay(photo, images.resize_labels(labels, (height, width)))
+    save_picture(picture, destination.overlay, destination.signature, quality=88)

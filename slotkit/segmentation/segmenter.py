@@ -1,0 +1,102 @@
+"""From whole photos of any size to labels of that size."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from os import PathLike
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from slotkit import images, options
+from slotkit.config import SlotCount
+from slotkit.hardware import autocast, choose_precision
+from slotkit.masks import build_refiner, to_labels
+
+if TYPE_CHECKING:
+    from slotkit.model import Model
+
+Photo = str | PathLike[str] | Image.Image | Tensor | np.ndarray
+
+_WIDEST_ASPECT = 6  # a wider panorama is squeezed
+_DETAIL_SIDE = 640  # of a square with as many pixels as a refiner is shown
+_SMOOTH_VALUES = 32_000_000  # the most mask values that are interpolated for one photo
+
+
+@attrs.frozen(eq=False)
+class Prepared:
+    """A photo's upright height and width, and small copies for the model and the refiner."""
+
+    size: tuple[int, int]
+    inputs: Tensor
+    detail: Tensor
+
+
+class Segmenter:
+    def __init__(self, model: "Model", num_slots: int | None, refine: bool) -> None:
+        self._model = model
+        self._num_slots = options.conform(num_slots, SlotCount | None, "The number of slots")
+        self._refiner = build_refiner(model.config).to(model.device) if refine else None
+        self._precision = choose_precision(model.config.eval.precision, model.device)
+        self.batch_size = model.config.eval.batch_size
+
+    def prepare(self, photo: Photo) -> Prepared:
+        if isinstance(photo, str | PathLike):
+            least = max(_DETAIL_SIDE, 2 * self._model.config.model.image_size)
+            size, image = images.photo_size(photo), images.open_photo(photo, at_least=least)
+        else:
+            image = images.from_memory(photo)
+            size = (image.height, image.width)
+        inputs, detail = (
+            images.to_tensor(image.resize(shape[::-1], Image.Resampling.BICUBIC, reducing_gap=3))
+            for shape in (self._input_size(size), _within(size, _DETAIL_SIDE**2))
+        )
+        return Prepared(size, inputs, detail)
+
+    def masks(self, photos: Sequence[Prepared]) -> list[Tensor]:
+        """Each photo's small soft masks, `1 K h w`. Photos of one shape run as a batch."""
+        model, by_shape, found = self._model, defaultdict(list), {}
+        for photo in photos:
+            by_shape[photo.inputs.shape].append(photo)
+        with model.evaluating():
+            for batch in by_shape.values():
+                inputs = images.as_floats(torch.stack([p.inputs for p in batch]).to(model.device))
+                with autocast(self._precision, model.device):
+                    frozen = model.encoder.precompute(inputs, {})
+                _, grouping = model.group(inputs, num_slots=self._num_slots, precomputed=frozen)
+                for photo, masks in zip(batch, grouping.masks.split(1), strict=True):
+                    if self._refiner is not None:
+                        detail = images.as_floats(photo.detail.to(model.device))
+                        masks = self._refiner(detail[None], masks)
+                    found[photo] = masks
+        return [found[photo] for photo in photos]
+
+    def _input_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The photo's shape with the area of the model's square, so as many tokens."""
+        model = self._model
+        side, step = model.config.model.image_size, model.encoder.size_step
+        built_for_a_grid = any(
+            options.keywords(type(part)).keys() & {"grid", "image_size"}
+            for part in (model.prior, model.grouper)
+        )
+        if step is None or built_for_a_grid:
+            return side, side
+        cells, aspect = max(1, side // step), min(max(size) / min(size), _WIDEST_ASPECT)
+        short = max(1, round(cells / math.sqrt(aspect)))
+        sides = (short * step, cells**2 // short * step)
+        return sides if size[0] <= size[1] else sides[::-1]
+
+
+def full_size_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:
+    """`H W` bytes. A huge photo's are enlarged from a few megapixels, which bounds the memory."""
+    labels = to_labels(masks, _within(size, _SMOOTH_VALUES // (masks.shape[1] + 1)))
+    return images.resize_labels(labels[0].numpy(force=True), size)
+
+
+def _within(size: tuple[int, int], pixels: int) -> tuple[int, int]:
+    scale = min(1.0, math.sqrt(pixels / math.prod(size)))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
