@@ -10,7 +10,8 @@ from torch import Tensor, nn
 import slotkit
 from slotkit.layers import SlotUpdate, full_precision, require_slots_like_tokens, widened
 from slotkit.options import Count, Positive
-from slotkit_psa.mixture import Mixture, Points, expectation, maximisation
+from slotkit_psa.mixture import Mixture, expectation, maximisation
+from slotkit_psa.points import Points
 
 
 class _ProbabilisticSlotAttention(slotkit.Grouper):
@@ -40,13 +41,17 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
         self.update = SlotUpdate(slot_dim, 2 * slot_dim) if recurrent else None
 
     @abstractmethod
-    def keys_and_values(self, centre: Tensor, centred: Tensor) -> tuple[Points, Points]: ...
+    def projections(self) -> list[nn.Module]:
+        """W_k and W_v, or one for both."""
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
         with full_precision(slots):
             tokens, slots = self.norm_tokens(widened(features.tokens)), widened(slots)
             centre = tokens.detach().mean(dim=1, keepdim=True)  # no result depends on it
-            keys, values = self.keys_and_values(centre, tokens - centre)
+            centred, projections = tokens - centre, self.projections()
+            products = 2 * self.iterations // len(projections)
+            points = [Points(w(centre), w(centred), slots.shape[1], products) for w in projections]
+            keys, values = points[0], points[-1]
             mixture = Mixture(
                 weights=torch.full_like(slots[..., 0], 1 / slots.shape[1]),
                 means=slots,
@@ -102,9 +107,8 @@ class PSA(_ProbabilisticSlotAttention):
         shared = (iterations, temperature, variance_floor, learn_queries, update, sample)
         super().__init__(feature_dim, slot_dim, *shared)
 
-    def keys_and_values(self, centre: Tensor, centred: Tensor) -> tuple[Points, Points]:
-        points = Points.around(centre, centred)
-        return points, points
+    def projections(self) -> list[nn.Module]:
+        return [nn.Identity()]
 
 
 class PSAProj(_ProbabilisticSlotAttention):
@@ -135,8 +139,5 @@ class PSAProj(_ProbabilisticSlotAttention):
         for projection in filter(None, (self.to_keys, self.to_values)):
             nn.init.eye_(projection.weight)
 
-    def keys_and_values(self, centre: Tensor, centred: Tensor) -> tuple[Points, Points]:
-        keys = Points.around(self.to_keys(centre), self.to_keys(centred))
-        if self.to_values is None:
-            return keys, keys
-        return keys, Points.around(self.to_values(centre), self.to_values(centred))
+    def projections(self) -> list[nn.Module]:
+        return [self.to_keys] if self.to_values is None else [self.to_keys, self.to_values]

@@ -3,30 +3,13 @@
 Both steps are linear in a point's powers `[x, x²]`, so nothing of size `B N K S` is ever made.
 """
 
-from typing import Self
-
 import attrs
 import torch
 from torch import Tensor
 
+from slotkit_psa.points import Points
+
 _EPSILON = 1e-12  # keeps an empty slot finite
-
-
-@attrs.frozen(eq=False)
-class Points:
-    """Keys or values, less their mean: about another centre, `E[x²] − μ²` cancels badly.
-
-    Attributes:
-        centre: `B 1 S`.
-        powers: `B N 2S`, the centred points beside their squares.
-    """
-
-    centre: Tensor
-    powers: Tensor
-
-    @classmethod
-    def around(cls, centre: Tensor, centred: Tensor) -> Self:
-        return cls(centre, torch.cat([centred, centred * centred], dim=-1))
 
 
 @attrs.frozen(eq=False)
@@ -47,14 +30,13 @@ def expectation(keys: Points, queries: Tensor, mixture: Mixture, temperature: fl
     slopes = torch.cat([pulls, -0.5 * precisions], dim=-1)
     offsets = -0.5 * (queries * pulls + mixture.variances.log()).sum(dim=-1)
     offsets = offsets / temperature + mixture.weights.log()
-    logits = torch.baddbmm(offsets[..., None], slopes, keys.powers.mT, alpha=1 / temperature)
-    return logits.softmax(dim=1)
+    return (keys.project(slopes / temperature) + offsets[..., None]).softmax(dim=1)
 
 
 def maximisation(values: Points, attention: Tensor, variance_floor: float) -> Mixture:
     """π, μ and σ² from the `B K N` attention, with Â = A / Σₙ A applied after the product."""
     totals = attention.sum(dim=-1, keepdim=True) + _EPSILON
-    means, squares = (attention @ values.powers / totals).chunk(2, dim=-1)
+    means, squares = (values.pool(attention) / totals).chunk(2, dim=-1)
     return Mixture(
         means=means + values.centre,  # Σₙ Â v
         variances=(squares - means * means).clamp_min(0) + variance_floor,  # Σₙ Â (v − μ)²
