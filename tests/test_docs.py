@@ -1,0 +1,91 @@
+"""The docs' examples run, their commands are valid, and the wheel stands alone."""
+
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import attrs
+import pytest
+
+import slotkit
+from slotkit.cli import app
+from slotkit.config import EvalConfig, ModelConfig, TrainConfig
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+PAGES = "\n".join(path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
+
+
+@pytest.mark.parametrize("script", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, capsys):
+    def small(recipe):
+        return [f"{key}={value}" for key, value in shrink(recipe).items()]
+
+    arguments, printed = {
+        "build_a_model.py": ([], "[4, 6, 32, 32]"),
+        "grouper_in_a_script.py": ([], "one_look"),
+        "score_your_masks.py": ([], "1.0\n0.666"),
+        "segment_a_photo.py": ([voc / "JPEGImages/val_0.jpg", *small("psa_training_free")], "48, 72"),
+        "train_and_score.py": ([voc, *small("voc_psa_quick")], "'void': 'ignore'"),
+    }[script]
+    monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+    runpy.run_path(str(EXAMPLES / script))
+    assert printed in capsys.readouterr().out
+    assert f'"examples/{script}"' in PAGES
+
+
+def test_the_example_configs_change_one_thing_each():
+    for name, base, change in (
+        ("my_photos.toml", "voc_psa_guided", "data=folder"),
+        ("psa_in_dinosaur.toml", "voc_dinosaur", "model.grouper=psa_proj"),
+    ):
+        assert slotkit.read_config(EXAMPLES / name) == slotkit.read_config(base, [change])
+
+
+@pytest.mark.parametrize(
+    "command", sorted(set(re.findall(r"^slotkit ((?:show|train|eval|segment) .*)$", PAGES, re.M)))
+)
+def test_each_documented_command_parses_and_its_config_is_valid(command, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.syspath_prepend(EXAMPLES / "slotkit_softmax")
+    slotkit.register("grouper", "softmax")("slotkit_softmax.grouper:Softmax")
+    words = shlex.split(command, comments=True)
+    verb, bound, _ = app.parse_args(words, exit_on_error=False)
+    assert verb.__name__.startswith(words[0])
+    if words[0] != "segment" and not words[1].startswith("runs/"):
+        slotkit.read_config(bound.args[0], bound.args[1:])
+
+
+def test_the_docs_name_every_config_key_and_part():
+    keys = [name for cls in (ModelConfig, TrainConfig, EvalConfig) for name in attrs.fields_dict(cls)]
+    page = (ROOT / "docs/configuration.md").read_text("utf-8")
+    assert [key for key in keys if f"`{key}`" not in page] == []
+    names = [name for kind in slotkit.registry.KINDS for name in slotkit.available(kind)]
+    assert [name for name in names if not re.search(rf"[` ]{name}[` ]", PAGES)] == []
+
+
+def test_the_wheel_and_the_example_plug_in_work_outside_the_checkout(tmp_path):
+    for project in (ROOT, EXAMPLES / "slotkit_softmax"):
+        build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+        subprocess.run(build, cwd=project, check=True)
+    for wheel in tmp_path.glob("*.whl"):
+        zipfile.ZipFile(wheel).extractall("site")
+    assert len(list(Path("site/slotkit_encoders/shipped_means").iterdir())) == 2
+    script = """
+import slotkit, slotkit.cli, slotkit_psa
+slotkit.testing.check_grouper("softmax")
+slotkit.cli.main(["list"])
+slotkit.cli.main("demo --out first model.grouper=softmax train.steps=2 eval.images=4".split())
+__import__("os").rename("first", "moved")
+print(slotkit.evaluate("moved").ids, slotkit.__file__, slotkit_psa.__file__)
+"""
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert re.search(r"grouper +softmax +slotkit-softmax", printed)
+    assert printed.count(str(tmp_path / "site")) == 2
