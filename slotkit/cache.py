@@ -7,7 +7,7 @@ content. So an entry is never stale, a file is whole or absent, and runs can sha
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,12 @@ class Feeder:
     def __call__(self, crops: Sequence[Crop]) -> Batch:
         entries = self._complete(crops, self._read(crops, self._folders), self._stages)
         return Batch(as_floats(entries.pop(_INPUTS)[_INPUTS]), entries)
+
+    def stream(self, stage: str, batches: Sequence[Sequence[Crop]]) -> Iterator[Tensors]:
+        """One stage's results for each batch. Nothing is computed until they are asked for."""
+        self.fill(dict.fromkeys(crop for batch in batches for crop in batch))
+        for batch in batches:
+            yield self(batch).precomputed[stage]
 
     def fill(self, crops: Iterable[Crop]) -> None:
         """Compute the missing entries now, behind a progress bar."""

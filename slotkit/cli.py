@@ -127,6 +127,9 @@ def segment(
     result = slotkit.segment(
         paths, out=out, model=model, num_slots=slots, refine=not no_refine, overrides=overrides
     )
+    for photo, files in result.files.items():
+        if files.labels.stem != photo.stem:
+            say(f"{photo.stem}.png is taken, so the labels of {photo} are {files.labels}")
     say(f"Photos done: {len(result.files):,}. Their labels and overlays are in {out}")
     return _report_unreadable(result.unreadable)
 
@@ -158,7 +161,7 @@ def _report_unreadable(unreadable: Mapping[Any, str]) -> int:
     return 1 if unreadable else 0
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, app: App = app) -> int:
     """Run the command line, and give its exit status."""
     with warnings.catch_warnings():
         warnings.simplefilter("default", slotkit.SlotkitWarning)

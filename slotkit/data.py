@@ -14,6 +14,8 @@ from slotkit.config import Config
 from slotkit.errors import SlotkitError
 from slotkit.specs import construct
 
+_HASHED_IMAGES = 64
+
 
 @attrs.frozen(kw_only=True, eq=False)
 class Truth:
@@ -70,7 +72,10 @@ class Dataset(ABC):
         return np.sort(np.random.RandomState(0).permutation(len(self))[:count])
 
     def list_hash(self, indices: np.ndarray) -> str:
+        """A hash of the images' names, and of a sample's content: folders often share names."""
         hasher = hashlib.sha256()
+        for index in indices[:: max(1, len(indices) // _HASHED_IMAGES)]:
+            hasher.update(self.digest(int(index)).encode())
         for index in indices:
             hasher.update(self.ids[index].encode(errors="surrogateescape") + b"\n")
         return hasher.hexdigest()

@@ -1,7 +1,7 @@
 """Scoring a model on a data set."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from os import PathLike
 from typing import Any, Literal
 
@@ -18,8 +18,9 @@ from slotkit.errors import SlotkitError
 from slotkit.hardware import best_device, choose_precision
 from slotkit.masks import build_refiner, to_labels
 from slotkit.model import Model
+from slotkit.order import Order
 from slotkit.recipes import Overrides, parse_overrides
-from slotkit.records import Output
+from slotkit.records import Output, Tensors
 from slotkit.registry import installed
 from slotkit.saving import instantiate, locate
 
@@ -142,10 +143,22 @@ def evaluate(
     step = (weights.step_of(run.weights_file) if run else 0) if config.train.steps else None
     if step is not None and step < config.train.steps:
         say(f"Scoring weights that have had {step:,} of {config.train.steps:,} training steps.")
-    report = score(instantiate(config, run).to(best_device()), config, dataset)
+    model = instantiate(config, run).to(best_device())
+    if run is None:
+        model.encoder.fit(_fitting_batches(model, config))
+    report = score(model, config, dataset)
     if run is not None and step is not None:
         run.log(step, overrides=options.storable(changes), **report.to_dict())
     return report
+
+
+def _fitting_batches(model: Model, config: Config) -> Iterator[Tensors]:
+    """What training would fit the encoder on. The images are opened only if it asks for them."""
+    dataset = open_dataset(config, None)
+    precision = choose_precision(config.train.precision, model.device)
+    order = Order(dataset.subset(config.train.images), config.train, config.seed)
+    feeder = Feeder(dataset, {"encoder": model.encoder}, precision, model.device, keep=True)
+    yield from feeder.stream("encoder", order.fitting_batches())
 
 
 def score(model: Model, config: Config, dataset: Dataset) -> Report:

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
-from slotkit.errors import SlotkitError
+from slotkit.errors import SlotkitError, warn
 
 MAX_PIXELS = 160_000_000
 """Larger images are refused before they are decoded."""
@@ -24,13 +24,23 @@ _SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"),
     *(".ppm", ".pgm", ".heic", ".heif"),  # HEIC is listed so that it is refused by name
 }
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def find_images(folder: Path) -> list[Path]:
     """Every image in `folder` and below, in order, but hidden ones and slotkit's own pictures."""
     found: list[Path] = []
     visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=_warn_unlisted, followlinks=True):
         if (real := Path(parent).resolve()) in visited:
             folders.clear()
             continue
@@ -43,6 +53,10 @@ def find_images(folder: Path) -> list[Path]:
         if path.suffix.lower() in _SUFFIXES
         and not (path.name.endswith((".png", ".overlay.jpg")) and signature_of(path) is not None)
     )
+
+
+def _warn_unlisted(error: OSError) -> None:
+    warn(f"Cannot look into {error.filename}: {error.strerror}.")
 
 
 def signature_of(path: Path) -> str | None:
@@ -102,7 +116,7 @@ def _from_array(values: np.ndarray) -> Image.Image:
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """Any PIL image as upright 8-bit RGB. What is transparent becomes white."""
-    image = ImageOps.exif_transpose(image)
+    image = _upright(image)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
         values = np.asarray(image, dtype=np.float32)
         top = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
@@ -114,10 +128,21 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on a mistyped one."""
+    image.load()  # which turns a TIFF
+    turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    if turn is None:
+        return image
+    upright = image.transpose(turn)
+    upright.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return upright
+
+
 def photo_size(path: str | PathLike[str]) -> tuple[int, int]:
     """A photo's upright height and width, from its header."""
     with _opened(path) as image:
-        is_sideways = image.getexif().get(0x0112) in (5, 6, 7, 8)
+        is_sideways = image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
         return image.size if is_sideways and image.format != "TIFF" else image.size[::-1]
 
 
@@ -126,7 +151,7 @@ def read_labels(path: str | PathLike[str]) -> Tensor:
     with _opened(path) as image:
         if image.mode not in ("1", "L", "P", "I", "I;16"):
             raise SlotkitError(f"a mask must be a palette or grey image, and this is {image.mode}")
-        return torch.from_numpy(np.asarray(ImageOps.exif_transpose(image)).astype(np.int32))
+        return torch.from_numpy(np.asarray(_upright(image)).astype(np.int32))
 
 
 @contextmanager
@@ -151,7 +176,7 @@ def _reading(path: str | PathLike[str]) -> Iterator[None]:
         ) from None
     except Image.UnidentifiedImageError:
         raise SlotkitError(f"Cannot read {path}: it is not one of {', '.join(_FORMATS)}.") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except Exception as error:  # each of Pillow's decoders fails in its own way
         reason = getattr(error, "strerror", None) or error
         raise SlotkitError(f"Cannot read {path}: {reason}.") from error
 

@@ -69,6 +69,11 @@ class Model(nn.Module):
         """Where the model is."""
         return self._anchor.device
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of its weights."""
+        return self._anchor.dtype
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """A context in evaluation mode and without gradients, which restores the mode."""
@@ -135,8 +140,9 @@ class Model(nn.Module):
             refine: Snap the masks to the photo's edges.
 
         Returns:
-            `H W` bytes at the photo's own upright size: a list for a list, `B H W` for a batch,
-                and a dict by path for a folder. With `out`, a [`Segmented`][slotkit.Segmented].
+            `H W` bytes at the photo's own upright size: a list for a list, and `B H W` for a batch.
+                A folder gives an iterator of `(path, labels)`, and a warning for each broken
+                photo. With `out`, a [`Segmented`][slotkit.Segmented].
         """
         if out is None:
             return labels_of(Segmenter(self, num_slots, refine), photos)
@@ -163,7 +169,7 @@ class Model(nn.Module):
 def seeded_model(config: Config) -> Model:
     """The untrained model of `config`, the same every time."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(config.seed)
+        torch.default_generator.manual_seed(config.seed)
         return Model(config)
 
 

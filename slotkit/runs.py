@@ -133,8 +133,12 @@ class Run:
 
     def log(self, step: int, **entry: Any) -> None:
         if os.access(self.folder, os.W_OK):
-            with self._log_file.open("a", encoding="utf-8") as file:
-                file.write(json.dumps({"step": step, **entry}) + "\n")
+            with self._log_file.open("a+b") as file:
+                file.seek(max(0, file.tell() - 1))
+                if file.read(1) not in (b"", b"\n"):  # a kill or a full disk cut the last line
+                    file.seek(0)
+                    file.truncate(file.read().rfind(b"\n") + 1)
+                file.write(json.dumps({"step": step, **entry}).encode() + b"\n")
 
     def rewind_log(self, step: int) -> None:
         """Drop the lines after `step`, and a last line that a kill cut short."""

@@ -5,7 +5,7 @@ from os import PathLike
 
 from slotkit import weights
 from slotkit.config import Config, Source, read_config
-from slotkit.errors import SlotkitError
+from slotkit.errors import SlotkitError, warn
 from slotkit.model import Model, seeded_model
 from slotkit.recipes import Overrides
 from slotkit.runs import Run
@@ -23,6 +23,9 @@ def load(source: str | PathLike[str], overrides: Overrides = ()) -> Model:
         raise SlotkitError(
             f"{source} has no trained weights. Train it first: slotkit train {source} --out RUN"
         )
+    step = weights.step_of(run.weights_file) if run else None
+    if step is not None and step < config.train.steps:
+        warn(f"{source} has had only {step:,} of its {config.train.steps:,} training steps.")
     return instantiate(config, run)
 
 

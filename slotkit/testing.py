@@ -31,6 +31,7 @@ def check_encoder(spec: Spec, image_size: int = 32) -> None:
     """Check sizes against `layout`, gradients, batch independence and the frozen stage."""
     with _checking("encoder", spec, image_size=image_size) as encoder:
         images = torch.rand(_IMAGES, 3, image_size, image_size)
+        encoder.fit([encoder.precompute(images, {})])
         features, layout = encoder(images), encoder.layout
         _require(isinstance(features, Features), "it must return slotkit.Features")
         _require(tuple(features.grid) == layout.grid, "its grid differs from its layout's")
@@ -142,7 +143,7 @@ def _checking(kind: str, spec: Spec, **sizes: Any) -> Iterator[Any]:
         usual |= attrs.asdict(_LAYOUT)
     name = specs.resolve(kind, spec, kind)["name"]
     with torch.random.fork_rng(devices=[]), _named(f"The {kind} '{name}' breaks its contract"):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         yield specs.construct(kind, spec, usual | sizes, kind)
 
 

@@ -47,6 +47,13 @@ def test_other_weights_at_the_same_path_are_never_reused(tiny):
     assert_is_fresh(tiny, f"model.encoder.weights={path}")
 
 
+def test_weights_changed_in_memory_are_never_reused(tiny):
+    encoder = slotkit.Model(slotkit.read_config(tiny)).encoder
+    before = encoder.identity()
+    encoder.backbone.load_state_dict({k: 2 * v for k, v in encoder.backbone.state_dict().items()})
+    assert encoder.identity() != before
+
+
 def test_a_changed_image_is_never_reused_even_with_its_old_date(tiny, voc):
     assert_is_fresh(tiny)
     path = voc / "JPEGImages" / "trainaug_0.jpg"

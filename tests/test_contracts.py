@@ -108,6 +108,18 @@ def test_slots_that_cannot_live_among_the_tokens_are_refused(parts):
         slotkit.build(**parts, encoder="pixels", slot_dim=16)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("kind", "name"), [(k, n) for k in KINDS for n in slotkit.available(k)])
+def test_a_model_cast_to_half_precision_trains_and_segments(kind, name, dtype, small):
+    parts = {"grouper": {"name": "psa_proj", "update": "gru"}, "decoder": small("mlp")}
+    parts |= {"encoder": small("dino"), kind: small(name)}
+    model = slotkit.build(**parts, slot_dim=None if name == "pixels" else 16, image_size=32)
+    images = torch.rand(2, 3, 32, 32)
+    model.to(dtype)(images.to(dtype)).loss.backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+    assert model.segment(images).shape == (2, 32, 32)
+
+
 def test_without_the_projection_slots_take_the_tokens_width(tiny_dino):
     model = slotkit.build("psa", encoder=tiny_dino | {"project": False}, image_size=32)
     assert model(torch.rand(1, 3, 32, 32)).slots.shape == (1, 6, 64)

@@ -31,7 +31,10 @@ def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, 
         "build_a_model.py": ([], "[4, 6, 32, 32]"),
         "grouper_in_a_script.py": ([], "one_look"),
         "score_your_masks.py": ([], "1.0\n0.666"),
-        "segment_a_photo.py": ([voc / "JPEGImages/val_0.jpg", *small("psa_training_free")], "48, 72"),
+        "segment_a_photo.py": (
+            [voc / "JPEGImages/val_0.jpg", *small("psa_training_free")],
+            "48, 72",
+        ),
         "train_and_score.py": ([voc, *small("voc_psa_quick")], "'void': 'ignore'"),
     }[script]
     monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
@@ -63,7 +66,9 @@ def test_each_documented_command_parses_and_its_config_is_valid(command, monkeyp
 
 
 def test_the_docs_name_every_config_key_and_part():
-    keys = [name for cls in (ModelConfig, TrainConfig, EvalConfig) for name in attrs.fields_dict(cls)]
+    keys = [
+        name for cls in (ModelConfig, TrainConfig, EvalConfig) for name in attrs.fields_dict(cls)
+    ]
     page = (ROOT / "docs/configuration.md").read_text("utf-8")
     assert [key for key in keys if f"`{key}`" not in page] == []
     names = [name for kind in slotkit.registry.KINDS for name in slotkit.available(kind)]

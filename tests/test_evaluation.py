@@ -66,9 +66,18 @@ def test_images_with_no_object_are_counted_as_skipped(voc):
 
 def test_a_model_is_scored_as_its_saved_run_is_and_keeps_its_mode(tiny):
     model = slotkit.Model(slotkit.read_config(tiny))
+    with pytest.raises(slotkit.SlotkitError, match="components are not fitted"):
+        slotkit.evaluate(model)
+    model.encoder.fit([model.encoder.precompute(torch.rand(4, 3, 64, 64), {})])
     model.save("run")
     assert slotkit.evaluate(model).scores == slotkit.evaluate("run").scores
     assert model.training
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_an_untrained_recipe_is_scored_as_training_would_start_it(tiny):
+    slotkit.train(tiny, out="run", overrides=["train.steps=0"])
+    assert slotkit.evaluate(tiny).scores == slotkit.evaluate("run").scores
 
 
 def test_a_registered_metric_can_be_listed(voc):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision.transforms import v2
 
 import slotkit
@@ -25,6 +25,19 @@ def test_exif_orientation_is_applied(name, tmp_path):
     assert image.shape == (3, 40, 20)
     assert images.photo_size(tmp_path / name) == (40, 20)
     assert image[:, :15].mean() > 0.9 > 0.1 > image[:, 25:].mean()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_pillows_even_beside_a_mistyped_tag(orientation, tmp_path):
+    exif = Image.Exif()
+    exif.update({0x0112: orientation, 0x0131: "abc"})
+    Image.effect_noise((6, 4), 50).convert("RGB").save(tmp_path / "a.jpg", exif=exif)
+    expected = np.array(ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg")))
+    clean = (tmp_path / "a.jpg").read_bytes()
+    text_as_resolution = clean.replace(b"\x01\x31\x00\x02", b"\x01\x1a\x00\x02")
+    assert text_as_resolution != clean
+    (tmp_path / "a.jpg").write_bytes(text_as_resolution)
+    np.testing.assert_array_equal(images.open_photo(tmp_path / "a.jpg"), expected)
 
 
 def test_unreadable_photos_are_named(tmp_path):

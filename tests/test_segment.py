@@ -150,7 +150,8 @@ def test_a_later_command_spares_an_earlier_result_and_a_strangers_file(segment):
         save_halves(name, (width, 20))
     segment("x/a.jpg")
     before = snapshot(Path("out"))
-    segment("y/a.jpg")
+    Path("y/a.jpg").replace("x/a.jpg")
+    segment("x/a.jpg")
     segment("x/b.jpg")
     assert snapshot(Path("out")).items() > before.items()
     assert [Image.open(f"out/{name}.jpg.png").width for name in "ab"] == [32, 34]
@@ -176,7 +177,7 @@ def test_every_form_of_a_photo_gives_the_same_labels(training_free, voc):
     forms.append(np.asarray(Image.open(path)))
     assert all(torch.equal(model.segment(form), expected) for form in forms)
     others = model.segment([floats.mT, path])[1], model.segment(floats.expand(2, -1, -1, -1))[1]
-    for labels in (*others, model.segment(path.parent)[path]):
+    for labels in (*others, dict(model.segment(path.parent))[path]):
         assert (labels == expected).float().mean() > 0.99
 
 

@@ -17,11 +17,11 @@ import slotkit
 from helpers import read_log, snapshot
 from slotkit import weights
 from slotkit.config import TrainConfig
+from slotkit.order import Order
 from slotkit.runs import Run
 from slotkit.training.collapse import collapse
 from slotkit.training.muon import Muon
 from slotkit.training.optimizer import Optimizer, rate_factor
-from slotkit.training.order import Order
 from slotkit_psa.groupers import PSAProj
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
@@ -98,7 +98,8 @@ def test_a_run_killed_in_cache_and_checkpoint_writes_ends_as_an_unbroken_one(tin
         assert subprocess.run([*script, file, spared_writes]).returncode == -signal.SIGKILL
         if file != "inputs":
             assert weights.step_of(RUN / "model.safetensors") == 0
-            slotkit.load(RUN)
+            with pytest.warns(slotkit.SlotkitWarning, match="only 0 of its 6 training steps"):
+                slotkit.load(RUN)
     assert weights.step_of(RUN / "checkpoint.safetensors") == 3
     slotkit.train(tiny, out=RUN)
     assert not list(RUN.rglob("*.partial"))
@@ -141,7 +142,22 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tiny, monke
     before_update(monkeypatch, 3, lambda: monkeypatch.setattr(PSAProj, "forward", poisoned))
     with pytest.raises(slotkit.SlotkitError, match=r"NaN.*at step 5.*checkpoint of step 3"):
         slotkit.train(tiny, out=RUN)
-    assert all(value.isfinite().all() for value in slotkit.load(RUN).state_dict().values())
+    assert all(value.isfinite().all() for value in weights.read(Run(RUN).weights_file).values())
+
+
+def test_training_a_loaded_model_further_keeps_its_components(tiny, voc):
+    slotkit.train(tiny, out=RUN)
+    tuned = slotkit.train(slotkit.load(RUN), voc, out="tuned", overrides=["data=folder"]).model
+    assert torch.equal(tuned.encoder.components.axes, slotkit.load(RUN).encoder.components.axes)
+
+
+def test_a_log_line_that_was_cut_short_spoils_no_other():
+    run = Run(".")
+    run.log(1, loss=1)
+    Path("log.jsonl").write_text(Path("log.jsonl").read_text() + '{"step": 2, "lo')
+    run.log(1, scores=1)
+    run.rewind_log(1)
+    assert read_log(Path()) == [{"step": 1, "loss": 1}, {"step": 1, "scores": 1}]
 
 
 def test_another_config_or_other_images_are_refused_and_nothing_changes(tiny, voc):
@@ -151,6 +167,9 @@ def test_another_config_or_other_images_are_refused_and_nothing_changes(tiny, vo
         slotkit.train(tiny, out=RUN, overrides=["seed=1"])
     moved = shutil.move(voc, "moved")
     slotkit.train(tiny, moved, out=RUN)
+    shutil.copy(Path(moved, "JPEGImages/val_0.jpg"), Path(moved, "JPEGImages/trainaug_0.jpg"))
+    with pytest.raises(slotkit.SlotkitError, match="other images"):
+        slotkit.train(tiny, moved, out=RUN)
     Path(moved, "ImageSets/Segmentation/trainaug.txt").write_text("trainaug_0")
     with pytest.raises(slotkit.SlotkitError, match="other images"):
         slotkit.train(tiny, moved, out=RUN)

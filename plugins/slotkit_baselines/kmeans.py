@@ -32,4 +32,6 @@ class KMeans(slotkit.Grouper):
                 members = (distances.min(dim=1, keepdim=True).indices == labels).to(tokens.dtype)
                 sizes = members.sum(dim=-1, keepdim=True)
                 centres = torch.where(sizes > 0, members @ tokens / sizes.clamp_min(1), centres)
-        return slotkit.Grouping(slots=centres, masks=members.unflatten(-1, features.grid))
+        return slotkit.Grouping(
+            slots=centres.to(slots.dtype), masks=members.unflatten(-1, features.grid)
+        )

@@ -37,6 +37,8 @@ class Folder(Photos):
             )
         super().__init__({n: path for n, path in paths.items() if n not in faults}, image_size)
         self.unreadable = faults
+        if faults:
+            slotkit.say(f"Leaving out what cannot be read: {', '.join(faults)}")
 
 
 def _fault(path: Path) -> str | None:

@@ -64,6 +64,9 @@ class Sprites(slotkit.Dataset):
             images.lerp_(colour[..., None, None], alpha[:, None])
         return images
 
+    def digest(self, index: int) -> str:
+        return f"{[values[index].tolist() for values in self.factors.values()]} {self.image_size}"
+
     def truth(self, indices: Sequence[int], size: int) -> slotkit.Truth:
         inside = self._coverage(indices, size) > 0.5
         instances = (inside * torch.arange(1, inside.shape[1] + 1)[:, None, None]).amax(dim=1)

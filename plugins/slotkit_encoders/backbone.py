@@ -1,6 +1,5 @@
 """A pretrained ViT from timm, read at any of its blocks."""
 
-import functools
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ class Backbone(Frozen):
     def __init__(self, name: str, weights: Path | None) -> None:
         super().__init__(_pretrained(name, weights))
         self.source = (name, weights)
+        self._digests: dict[tuple, str] = {}
         self.width: int = self.module.embed_dim
         self.depth = len(self.module.blocks)
         self.patch: int = self.module.patch_embed.patch_size[0]
@@ -61,9 +61,15 @@ class Backbone(Frozen):
             states.append(vit.blocks[len(states) - 1](states[-1]))
         return states[block]
 
-    @functools.cached_property
+    @property
     def digest(self) -> str:
         """A hash of the weights themselves, since a name or a path may come to mean others."""
+        edits = tuple((p.data_ptr(), p.is_inference() or p._version) for p in self.parameters())
+        if edits not in self._digests:
+            self._digests = {edits: self._hash()}
+        return self._digests[edits]
+
+    def _hash(self) -> str:
         hasher = hashlib.sha256(repr((self.source[0], self.mean, self.std)).encode())
         for parameter in self.module.parameters():
             hasher.update(parameter.detach().cpu().flatten().view(torch.uint8).numpy().data)

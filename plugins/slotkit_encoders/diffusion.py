@@ -104,7 +104,9 @@ class Diffusion(slotkit.Encoder):
                 modes = walk["to"].mT @ widened(features.tokens)
                 tokens = self._upsampled(walk["from"], features.grid) @ modes
                 tokens = F.layer_norm(tokens, tokens.shape[-1:])
-        return attrs.evolve(features, tokens=tokens, grid=self._finer(features.grid))
+        return attrs.evolve(
+            features, tokens=tokens.to(images.dtype), grid=self._finer(features.grid)
+        )
 
     def _upsampled(self, tokens: Tensor, grid: tuple[int, int]) -> Tensor:
         if self.upsample == 1:
@@ -121,7 +123,9 @@ class Diffusion(slotkit.Encoder):
         with full_precision(tokens):
             affinity = self._affinity(widened(tokens), grid)
             roots = affinity.sum(dim=-1, keepdim=True).clamp_min(1e-30).sqrt()
-            values, vectors = torch.linalg.eigh(affinity.div_(roots).div_(roots.mT))
+            affinity = affinity.div_(roots).div_(roots.mT)
+            solved = torch.linalg.eigh(affinity.cpu() if affinity.is_mps else affinity)
+            values, vectors = (result.to(roots.device) for result in solved)
         missing = (max(0, self.modes + 1 - len(values[0])), 0)  # a tiny grid has too few modes
         values, vectors = (
             F.pad(values[:, None], missing),

@@ -25,7 +25,7 @@ class Projection(nn.Module):
 
 
 class PrincipalComponents(nn.Module):
-    """Tokens' top principal components, with a mean variance of 1. Before `fit`, a plain slice."""
+    """Tokens' top principal components, with a mean variance of 1."""
 
     mean: Tensor
     axes: Tensor
@@ -38,6 +38,8 @@ class PrincipalComponents(nn.Module):
         self.register_buffer("axes", torch.eye(count, width))
 
     def fit(self, batches: Iterable[Tensor]) -> None:
+        if self.mean.any():  # fitted before, and trained weights may rely on these axes
+            return
         width = len(self.mean)
         count, total = 0, torch.zeros(width, dtype=torch.float64)
         products = torch.zeros(width, width, dtype=torch.float64)
@@ -54,4 +56,10 @@ class PrincipalComponents(nn.Module):
             self.axes.copy_(axes.flip(1).T[:kept] / variances[-kept:].mean().clamp_min(1e-6).sqrt())
 
     def forward(self, tokens: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling() and not self.mean.any():
+            raise slotkit.SlotkitError(
+                "The encoder's components are not fitted. slotkit train and slotkit eval fit "
+                "them; in your own loop, call model.encoder.fit([model.encoder.precompute(images, "
+                "{})]) first."
+            )
         return F.linear(tokens, self.axes, -(self.axes @ self.mean))

@@ -3,6 +3,7 @@
 The shipped ones are of 400 photos of Pascal VOC 2007, none of which is in VOC 2012's `val`.
 """
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import cyclopts
 import torch
 
 import slotkit
+from slotkit.cli import main
 from slotkit.images import as_floats, crop_photo, find_images, open_photo
 from slotkit_encoders.backbone import Backbone
 from slotkit_encoders.layers import Layer
@@ -35,6 +37,9 @@ def write_means(
         count: The most photos to use, spread evenly over the folder.
         image_size: The crops' side.
     """
+    if out.exists():
+        raise slotkit.SlotkitError(f"{out} would be overwritten. Choose another file.")
+    count = slotkit.options.conform(count, slotkit.options.Count, "--count")
     paths = find_images(photos)
     if not paths:
         raise slotkit.SlotkitError(f"{photos} holds no image.")
@@ -54,4 +59,4 @@ def write_means(
 
 
 if __name__ == "__main__":
-    cyclopts.run(write_means)
+    sys.exit(main(app=cyclopts.App(default_command=write_means, result_action="return_value")))

@@ -46,34 +46,46 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
         with full_precision(slots):
-            tokens, slots = self.norm_tokens(widened(features.tokens)), widened(slots)
+            tokens = _wide(self.norm_tokens, features.tokens)
             centre = tokens.detach().mean(dim=1, keepdim=True)  # no result depends on it
             centred, projections = tokens - centre, self.projections()
             products = 2 * self.iterations // len(projections)
-            points = [Points(w(centre), w(centred), slots.shape[1], products) for w in projections]
+            points = [
+                Points(_wide(w, centre), _wide(w, centred), slots.shape[1], products)
+                for w in projections
+            ]
             keys, values = points[0], points[-1]
+            means = widened(slots)
             mixture = Mixture(
-                weights=torch.full_like(slots[..., 0], 1 / slots.shape[1]),
-                means=slots,
-                variances=torch.ones_like(slots),
+                weights=torch.full_like(means[..., 0], 1 / slots.shape[1]),
+                means=means,
+                variances=torch.ones_like(means),
             )
             for _ in range(self.iterations):
                 previous = mixture.means
-                queries = self.to_queries(self.norm_slots(previous))
+                queries = _wide(self.to_queries, _wide(self.norm_slots, previous))
                 attention = expectation(keys, queries, mixture, self.temperature)
                 mixture = maximisation(values, attention, self.variance_floor)
                 if self.update is not None:
-                    mixture = attrs.evolve(mixture, means=self.update(mixture.means, previous))
+                    mixture = attrs.evolve(
+                        mixture, means=_wide(self.update, mixture.means, previous)
+                    )
 
-        slots = mixture.means
+        means = mixture.means
         if self.sample:
-            slots = slots + mixture.variances.sqrt() * self.noise(features, *slots.shape[1:])
+            means = means + mixture.variances.sqrt() * self.noise(features, *means.shape[1:])
         return slotkit.Grouping(
-            slots=slots,
+            slots=means if torch.is_autocast_enabled(means.device.type) else means.to(slots.dtype),
             masks=attention.unflatten(-1, features.grid),
             variances=mixture.variances,
             weights=mixture.weights,
         )
+
+
+def _wide(module: nn.Module, *inputs: Tensor) -> Tensor:
+    """The module's result in float32 or better, even if the model was cast to half precision."""
+    dtype = next(module.parameters(), inputs[0]).dtype
+    return widened(module(*(values.to(dtype) for values in inputs)))
 
 
 class PSA(_ProbabilisticSlotAttention):

@@ -89,7 +89,7 @@ def labels_of(segmenter: Segmenter, photos: Photo | Sequence[Photo]) -> Any:
         photos = Path(photos).expanduser()
         if photos.is_dir():
             found = list_photos([photos])
-            return dict(_stream(segmenter, found, {}, lambda p, x: (p, torch.from_numpy(x))))
+            return _stream(segmenter, found, {}, lambda path, x: (path, torch.from_numpy(x)))
     if isinstance(photos, Tensor | np.ndarray) and photos.ndim == 4 and len(photos):
         return torch.stack(labels_of(segmenter, list(photos)))
     if not isinstance(photos, list | tuple):

@@ -47,7 +47,7 @@ def destinations(sources: Sequence[Path], photos: list[Path], out: Path) -> dict
 
     chosen = {}
     for photo, place in places.items():
-        signature = hashlib.sha256(os.fsencode(photo.resolve())).hexdigest()[:16]
+        signature = _signature(photo)
         is_unique = stems[_key(place.with_suffix(""))] == 1
         numbered = (f"{place.name}-{number}" for number in itertools.count(2))
         for name in itertools.chain([place.stem] * is_unique, [place.name], numbered):
@@ -57,6 +57,15 @@ def destinations(sources: Sequence[Path], photos: list[Path], out: Path) -> dict
         taken.update(map(_key, files))
         chosen[photo] = Destination(files[0], files[1], signature)
     return chosen
+
+
+def _signature(photo: Path) -> str:
+    """By content, since a camera's next card brings other photos at the same paths."""
+    try:
+        with photo.open("rb") as file:
+            return hashlib.sha256(b"%d " % photo.stat().st_size + file.read(2**17)).hexdigest()[:16]
+    except OSError:  # reported when the photo is read
+        return ""
 
 
 def _is_free(file: Path, signature: str) -> bool:

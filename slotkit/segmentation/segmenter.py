@@ -65,6 +65,7 @@ class Segmenter:
         with model.evaluating():
             for batch in by_shape.values():
                 inputs = images.as_floats(torch.stack([p.inputs for p in batch]).to(model.device))
+                inputs = inputs.to(model.dtype)
                 with autocast(self._precision, model.device):
                     frozen = model.encoder.precompute(inputs, {})
                 _, grouping = model.group(inputs, num_slots=self._num_slots, precomputed=frozen)

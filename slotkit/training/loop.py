@@ -21,6 +21,7 @@ from slotkit.errors import SlotkitError, warn
 from slotkit.evaluation import score
 from slotkit.hardware import autocast, choose_precision
 from slotkit.model import Model
+from slotkit.order import Order
 from slotkit.pictures import save_picture, slot_sheet
 from slotkit.recipes import Overrides, parse_overrides
 from slotkit.runs import Run
@@ -28,9 +29,7 @@ from slotkit.training import checkpoint
 from slotkit.training.collapse import collapse
 from slotkit.training.objective import Objective
 from slotkit.training.optimizer import Optimizer, rate_factor
-from slotkit.training.order import Order
 
-_FIT_IMAGES = 512
 _PICTURED_IMAGES = 8
 
 
@@ -71,7 +70,7 @@ def train(
         raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.build.")
     run = Run(out)
     run.check_holds(config)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(range(torch.accelerator.device_count())):
         return _Trainer(config, run, model).train()
 
 
@@ -144,9 +143,7 @@ class _Trainer:
         return Trained(self.model.eval(), self.run.folder, self.dataset.unreadable)
 
     def _begin(self) -> None:
-        steps = math.ceil(min(_FIT_IMAGES, len(self.indices)) / self.settings.batch_size)
-        batches = map(self.feeder, map(self.order.batch, range(steps)))
-        self.model.encoder.fit(batch.precomputed["encoder"] for batch in batches)
+        self.model.encoder.fit(self.feeder.stream("encoder", self.order.fitting_batches()))
         with self.model.evaluating():  # a config that cannot run must not claim the folder
             _, terms = self.objective(self.feeder(self.order.batch(0)[:2]))
         if not terms:

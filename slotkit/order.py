@@ -1,12 +1,15 @@
 """Which crops each step trains on."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from slotkit.cache import Crop
 from slotkit.config import TrainConfig
+
+_FIT_IMAGES = 512
 
 
 class Order:
@@ -22,6 +25,11 @@ class Order:
     def batch(self, step: int) -> list[Crop]:
         size = self._settings.batch_size
         return [self._crop(place) for place in range(step * size, (step + 1) * size)]
+
+    def fitting_batches(self) -> list[list[Crop]]:
+        """The first few hundred crops, on which an encoder fits its buffers."""
+        steps = math.ceil(min(_FIT_IMAGES, len(self._indices)) / self._settings.batch_size)
+        return [self.batch(step) for step in range(steps)]
 
     def distinct(self, from_step: int) -> Iterator[Crop]:
         """Each crop that the remaining steps use, if the views are fixed."""
