@@ -30,7 +30,7 @@ Override = Annotated[str, Parameter(name="KEY=VALUE", help="Config changes, as t
 
 @app.command(sort_key=0)
 def demo(*overrides: Override, out: Path = Path("runs/demo")) -> None:
-    """Train PSA on generated sprites in about a minute, with no download.
+    """Train PSA on generated sprites in about two minutes, with no download.
 
     Args:
         out: The folder for the run and its picture.
