@@ -132,6 +132,7 @@ def evaluate(
     named = {"data.root": data, "eval.split": split, "eval.void": void, "eval.refine": refine}
     changes = parse_overrides(overrides) | {k: v for k, v in named.items() if v is not None}
     if isinstance(source, Model):
+        source.require_float32()
         config = read_config(source.config, changes)
         if (config.model, config.seed) != (source.config.model, source.config.seed):
             raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.load.")

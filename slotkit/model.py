@@ -74,6 +74,13 @@ class Model(nn.Module):
         """The type of its weights."""
         return self._anchor.dtype
 
+    def require_float32(self) -> None:
+        if self.dtype != torch.float32:
+            raise SlotkitError(
+                f"train and evaluate need float32 weights, not {self.dtype}. Call model.float(), "
+                "and set train.precision or eval.precision instead."
+            )
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """A context in evaluation mode and without gradients, which restores the mode."""

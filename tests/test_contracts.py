@@ -118,6 +118,18 @@ def test_a_model_cast_to_half_precision_trains_and_segments(kind, name, dtype, s
     model.to(dtype)(images.to(dtype)).loss.backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
     assert model.segment(images).shape == (2, 32, 32)
+    with pytest.raises(slotkit.SlotkitError, match="need float32 weights"):
+        slotkit.evaluate(model)
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_the_guided_recipe_runs_as_on_a_processor_with_bfloat16(shrink, voc):
+    precisions = {"train.precision": "bfloat16", "eval.precision": "bfloat16"}
+    overrides = shrink("voc_psa_guided") | precisions
+    model = slotkit.train("voc_psa_guided", voc, out="run", overrides=overrides).model
+    assert slotkit.evaluate("run", refine=True).scores["decoder"]["mbo_i"] > 0
+    for dtype in (torch.float32, torch.float16):
+        assert model.to(dtype).segment(voc / "JPEGImages/val_0.jpg").shape == (48, 72)
 
 
 def test_without_the_projection_slots_take_the_tokens_width(tiny_dino):

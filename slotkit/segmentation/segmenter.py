@@ -41,7 +41,9 @@ class Segmenter:
         self._model = model
         self._num_slots = options.conform(num_slots, SlotCount | None, "The number of slots")
         self._refiner = build_refiner(model.config).to(model.device) if refine else None
-        self._precision = choose_precision(model.config.eval.precision, model.device)
+        # A model that its owner has cast runs as it is, without mixed precision.
+        wanted = model.config.eval.precision if model.dtype == torch.float32 else "float32"
+        self._precision = choose_precision(wanted, model.device)
         self.batch_size = model.config.eval.batch_size
 
     def prepare(self, photo: Photo) -> Prepared:

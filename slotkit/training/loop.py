@@ -66,8 +66,10 @@ def train(
     changes = parse_overrides(overrides) | ({} if data is None else {"data.root": data})
     model = source if isinstance(source, Model) else None
     config = read_config(source.config if isinstance(source, Model) else source, changes)
-    if model is not None and config.model != model.config.model:
-        raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.build.")
+    if model is not None:
+        model.require_float32()
+        if config.model != model.config.model:
+            raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.build.")
     run = Run(out)
     run.check_holds(config)
     with torch.random.fork_rng(range(torch.accelerator.device_count())):
