@@ -62,7 +62,9 @@ def test_a_long_walk_does_not_erase_many_small_objects():
     assert likeness(0.5) < 0.9 < 0.99 < likeness(0)
 
 
-def test_too_many_tokens_are_refused_at_build_time():
+def test_too_many_tokens_or_a_second_diffusion_are_refused_at_build_time():
+    with pytest.raises(slotkit.SlotkitError, match="cannot wrap itself"):
+        Diffusion(image_size=5, inner=diffusion())
     with pytest.raises(slotkit.SlotkitError, match="up to 4,096, not 224×224"):
         slotkit.build("psa", encoder={"name": "diffusion", "inner": "cnn"})
 

@@ -1,4 +1,4 @@
-"""Diffusion of tokens over their own affinity graph (after Coifman and Lafon 2006).
+"""Diffusion of tokens over their own affinity graph.
 
 Raw tokens cluster by appearance, so a person splits into shirt and face. A random walk among
 similar neighbours stays within an object for long, and so pulls each object into one cluster.
@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import attrs
-import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
@@ -16,9 +15,7 @@ from torch import Tensor
 import slotkit
 from slotkit.layers import full_precision, to_map, to_tokens, widened
 from slotkit.options import Count, Positive, Share, part
-
-MAX_TOKENS = 4096
-_WEAKEST_LINK = 1e-6  # no token is left without neighbours
+from slotkit_encoders.walk import Walk, require_few_tokens
 
 
 class Diffusion(slotkit.Encoder):
@@ -54,12 +51,13 @@ class Diffusion(slotkit.Encoder):
         upsample: Annotated[int, Field(ge=1, le=8)] = 1,
     ) -> None:
         super().__init__()
-        _require_few_tokens(inner.layout.grid)
+        if isinstance(inner, Diffusion):
+            raise slotkit.SlotkitError("diffusion cannot wrap itself. Raise its steps instead.")
+        require_few_tokens(inner.layout.grid)
         self.inner, self.upsample = inner, upsample
         self.image_size, self.size_step = image_size, inner.size_step
         self.layout = attrs.evolve(inner.layout, grid=self._finer(inner.layout.grid))
-        self.steps, self.contrast, self.modes = steps, contrast, modes
-        self.power, self.radius = power, radius
+        self.walk = Walk(steps, contrast, modes, power, radius)
         self.gives_coordinates = output == "coordinates"
         if self.gives_coordinates:
             self.inner.requires_grad_(False)  # no gradient passes through the graph
@@ -75,7 +73,7 @@ class Diffusion(slotkit.Encoder):
             for cells, side in zip(self.inner.layout.grid, images.shape[2:], strict=True)
         )
         if "tokens" in frozen and frozen["tokens"].shape[1] == height * width:
-            return frozen | self._walk(frozen["tokens"], (height, width))
+            return frozen | self.walk.factors(frozen["tokens"], (height, width))
         return frozen
 
     def share(self, precomputed: slotkit.Tensors, images: Tensor, shared: dict[Any, Any]) -> None:
@@ -85,16 +83,16 @@ class Diffusion(slotkit.Encoder):
 
     def fingerprint(self) -> str | None:
         inner = self.inner.identity()
-        return inner and repr(
-            (inner, self.steps, self.contrast, self.modes, self.power, self.radius)
-        )
+        return inner and f"{inner} {self.walk}"
 
     def fit(self, batches: Iterable[slotkit.Tensors]) -> None:
         self.inner.fit(batches)
 
     def finish(self, images: Tensor, precomputed: slotkit.Tensors) -> slotkit.Features:
         features = self.inner.finish(images, precomputed)
-        walk = precomputed if "from" in precomputed else self._walk(features.tokens, features.grid)
+        walk = precomputed
+        if "from" not in walk:
+            walk = self.walk.factors(features.tokens, features.grid)
         with full_precision(images):
             if self.gives_coordinates:
                 # Normalised first, or a small cluster's long vectors would swamp its neighbours.
@@ -104,9 +102,8 @@ class Diffusion(slotkit.Encoder):
                 modes = walk["to"].mT @ widened(features.tokens)
                 tokens = self._upsampled(walk["from"], features.grid) @ modes
                 tokens = F.layer_norm(tokens, tokens.shape[-1:])
-        return attrs.evolve(
-            features, tokens=tokens.to(images.dtype), grid=self._finer(features.grid)
-        )
+        grid = self._finer(features.grid)
+        return attrs.evolve(features, tokens=tokens.to(images.dtype), grid=grid)
 
     def _upsampled(self, tokens: Tensor, grid: tuple[int, int]) -> Tensor:
         if self.upsample == 1:
@@ -115,43 +112,3 @@ class Diffusion(slotkit.Encoder):
 
     def _finer(self, grid: tuple[int, int]) -> tuple[int, int]:
         return grid[0] * self.upsample, grid[1] * self.upsample
-
-    @torch.no_grad()
-    def _walk(self, tokens: Tensor, grid: tuple[int, int]) -> slotkit.Tensors:
-        """Factors `B N modes` of the walk's transition matrix: Pᵗ ≈ from · toᵀ."""
-        _require_few_tokens(grid)
-        with full_precision(tokens):
-            affinity = self._affinity(widened(tokens), grid)
-            roots = affinity.sum(dim=-1, keepdim=True).clamp_min(1e-30).sqrt()
-            affinity = affinity.div_(roots).div_(roots.mT)
-            solved = torch.linalg.eigh(affinity.cpu() if affinity.is_mps else affinity)
-            values, vectors = (result.to(roots.device) for result in solved)
-        missing = (max(0, self.modes + 1 - len(values[0])), 0)  # a tiny grid has too few modes
-        values, vectors = (
-            F.pad(values[:, None], missing),
-            F.pad(vectors, missing)[..., -self.modes :],
-        )
-        # An eigenvector's sign is arbitrary, and would differ from one device to the next.
-        vectors = vectors * vectors.gather(1, vectors.abs().argmax(dim=1, keepdim=True)).sign()
-        strongest_split = values[..., -2:-1].clamp(1e-6, 1 - 1e-6)
-        steps = (values.new_tensor(self.contrast).log() / strongest_split.log()).clamp(
-            1, self.steps
-        )
-        fading = values[..., -self.modes :].clamp(0, 1) ** steps
-        return {"from": vectors * fading / roots, "to": vectors * roots}
-
-    def _affinity(self, tokens: Tensor, grid: tuple[int, int]) -> Tensor:
-        directions = F.normalize(tokens, dim=-1).nan_to_num()
-        places = torch.cartesian_prod(*(torch.arange(side).to(tokens) for side in grid))
-        nearness = torch.cdist(places, places).square_().div_(-2 * self.radius**2).exp_()
-        nearness = F.threshold(nearness, _WEAKEST_LINK, 0).fill_diagonal_(0)  # denormals are slow
-        likeness = (directions @ directions.mT).clamp_min_(0).pow_(self.power)
-        return likeness.clamp_min_(_WEAKEST_LINK).mul_(nearness)
-
-
-def _require_few_tokens(grid: tuple[int, int]) -> None:
-    if grid[0] * grid[1] > MAX_TOKENS:
-        raise slotkit.SlotkitError(
-            f"diffusion compares every pair of tokens, so it takes up to {MAX_TOKENS:,}, not "
-            f"{grid[0]}×{grid[1]}. Lower model.image_size, or give the inner encoder a stride."
-        )
