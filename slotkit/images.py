@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -223,6 +223,12 @@ def crop_labels(labels: Tensor, size: int) -> Tensor:
     resized, (top, left) = _crop_window(labels.shape[0], labels.shape[1], size, 0.5)
     labels = F.interpolate(labels[None, None].float(), resized, mode="nearest-exact")[0, 0]
     return labels[top : top + size, left : left + size].int()
+
+
+def shrunk(size: Sequence[int], scale: float) -> tuple[int, int]:
+    """A height and width times `scale`, but never larger, and never below one pixel."""
+    height, width = (max(1, round(side * min(1.0, scale))) for side in size)
+    return height, width
 
 
 def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:

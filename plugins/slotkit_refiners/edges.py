@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 import slotkit
+from slotkit.images import shrunk
 from slotkit.layers import widened
 from slotkit.options import Count, Positive, Side
 
@@ -40,8 +41,7 @@ class Edges(slotkit.Refiner):
         self.dilations, self.tolerance = dilations, tolerance
 
     def forward(self, images: Tensor, masks: Tensor) -> Tensor:
-        scale = min(1.0, self.size / images.shape[2:].numel() ** 0.5)
-        size = [max(1, round(side * scale)) for side in images.shape[2:]]
+        size = shrunk(images.shape[2:], self.size / images.shape[2:].numel() ** 0.5)
         images = F.interpolate(widened(images), size, mode="bilinear", antialias=True)
         masks = F.interpolate(widened(masks).contiguous(), size, mode="bilinear")
         # One image at a time stays in a CPU's cache.

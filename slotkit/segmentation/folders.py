@@ -135,8 +135,7 @@ def _stream(
 
 def _write(path: Path, labels: np.ndarray, destination: Destination) -> None:
     save_picture(palette_image(labels), destination.labels, destination.signature, compress_level=3)
-    scale = min(1.0, _OVERLAY_SIDE / max(labels.shape))
-    height, width = (max(1, round(side * scale)) for side in labels.shape)
+    height, width = images.shrunk(labels.shape, _OVERLAY_SIDE / max(labels.shape))
     photo = images.open_photo(path, at_least=min(height, width))
     photo = photo.resize((width, height), Image.Resampling.BILINEAR)
     picture = overlay(photo, images.resize_labels(labels, (height, width)))

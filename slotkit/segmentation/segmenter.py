@@ -101,5 +101,4 @@ def full_size_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:
 
 
 def _within(size: tuple[int, int], pixels: int) -> tuple[int, int]:
-    scale = min(1.0, math.sqrt(pixels / math.prod(size)))
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+    return images.shrunk(size, math.sqrt(pixels / math.prod(size)))
