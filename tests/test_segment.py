@@ -157,6 +157,15 @@ def test_a_later_command_spares_an_earlier_result_and_a_strangers_file(segment):
     assert [Image.open(f"out/{name}.jpg.png").width for name in "ab"] == [32, 34]
 
 
+def test_photos_that_differ_only_at_their_end_keep_their_own_results(segment):
+    for last in (0, 255):
+        photo = Image.new("RGB", (300, 300))
+        photo.paste((last, 0, 0), (0, 290, 300, 300))
+        photo.save("scan.ppm")
+        segment("scan.ppm")
+    assert {path.name for path in Path("out").glob("*.png")} == {"scan.png", "scan.ppm.png"}
+
+
 def test_writing_into_the_input_folder_spares_the_photos_and_can_be_repeated(segment):
     for name in ("a.png", "b.jpg", "c.jpg", "c.overlay.jpg"):
         save_halves(f"photos/{name}")

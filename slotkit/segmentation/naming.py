@@ -63,7 +63,7 @@ def _signature(photo: Path) -> str:
     """By content, since a camera's next card brings other photos at the same paths."""
     try:
         with photo.open("rb") as file:
-            return hashlib.sha256(b"%d " % photo.stat().st_size + file.read(2**17)).hexdigest()[:16]
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
     except OSError:  # reported when the photo is read
         return ""
 
