@@ -8,27 +8,33 @@ from slotkit.files import read_text
 from slotkit.registry import Registry, available, hookimpl, register
 
 if TYPE_CHECKING:
-    from slotkit import images, layers, metrics, options, testing, weights
+    from slotkit import arrays, images, layers, metrics, options, testing, weights
+    from slotkit.comparison import Comparison
     from slotkit.config import Config, read_config
     from slotkit.console import progress, say
     from slotkit.data import Dataset, Truth
-    from slotkit.evaluation import Comparison, Report, evaluate
+    from slotkit.evaluation import Report, evaluate
     from slotkit.images import read_image
     from slotkit.model import Model, build
     from slotkit.parts import Decoder, Encoder, Grouper, Loss, Prior, Refiner
+    from slotkit.probes import Probed, probe
     from slotkit.records import Decoding, Features, Grouping, Layout, Output, Tensors
     from slotkit.saving import load
     from slotkit.segmentation import Segmented, segment
     from slotkit.showcase import demo
+    from slotkit.splits import open_dataset
     from slotkit.training import Trained, train
 
 # Imported on first use, so that `slotkit list` and a plug-in's hook need no torch.
-_PUBLIC_MODULES = ("images", "layers", "metrics", "options", "testing", "weights")
+_PUBLIC_MODULES = ("arrays", "images", "layers", "metrics", "options", "testing", "weights")
 _NAMES_BY_MODULE = {
     "config": ("Config", "read_config"),
     "console": ("progress", "say"),
     "data": ("Dataset", "Truth"),
-    "evaluation": ("Comparison", "Report", "evaluate"),
+    "comparison": ("Comparison",),
+    "evaluation": ("Report", "evaluate"),
+    "probes": ("Probed", "probe"),
+    "splits": ("open_dataset",),
     "images": ("read_image",),
     "model": ("Model", "build"),
     "parts": ("Decoder", "Encoder", "Grouper", "Loss", "Prior", "Refiner"),
@@ -54,6 +60,7 @@ __all__ = [
     "Model",
     "Output",
     "Prior",
+    "Probed",
     "Refiner",
     "Registry",
     "Report",
@@ -63,6 +70,7 @@ __all__ = [
     "Tensors",
     "Trained",
     "Truth",
+    "arrays",
     "available",
     "build",
     "demo",
@@ -72,7 +80,9 @@ __all__ = [
     "layers",
     "load",
     "metrics",
+    "open_dataset",
     "options",
+    "probe",
     "progress",
     "read_config",
     "read_image",

@@ -5,24 +5,20 @@ content. So an entry is never stale, a file is whole or absent, and runs can sha
 """
 
 import hashlib
-import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
-import platformdirs
 import safetensors.torch
 import torch
-from rich.filesize import decimal
 from torch import Tensor
 
 from slotkit import weights
+from slotkit.arrays import announce, cache_folder
 from slotkit.config import Precision
-from slotkit.console import progress, say
+from slotkit.console import progress
 from slotkit.data import Dataset
-from slotkit.errors import SlotkitError
 from slotkit.hardware import autocast
 from slotkit.images import as_floats
 from slotkit.parts import Precomputing
@@ -36,10 +32,6 @@ _INPUTS = "inputs"
 _FILL_BATCH = 8
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("SLOTKIT_CACHE") or platformdirs.user_cache_dir("slotkit"))
-
-
 @attrs.frozen(eq=False)
 class Batch:
     inputs: Tensor
@@ -47,7 +39,10 @@ class Batch:
 
 
 class Feeder:
-    """Makes batches of a data set's crops, through the cache if `keep` and a stage is frozen."""
+    """Makes batches of a data set's crops, through the cache if `keep` and a stage is frozen.
+
+    Up to `room` bytes of the entries that it reads stay on the device.
+    """
 
     def __init__(
         self,
@@ -57,9 +52,12 @@ class Feeder:
         device: torch.device,
         *,
         keep: bool,
+        room: int = 0,
     ) -> None:
         self._dataset, self._stages = dataset, stages
         self._precision, self._device = precision, device
+        self._room = room
+        self._resident: dict[tuple[str, Crop], Tensors] = {}
         self._digests: dict[int, str] = {}
         self._folders: dict[str, Path] = {}
         for name, stage in stages.items():
@@ -96,12 +94,7 @@ class Feeder:
         first, stages = missing[0], self._missing_stages(missing[0])
         self._store([first])
         size = len(missing) * sum(self._file(name, first).stat().st_size for name in stages)
-        say(f"Caching {len(missing):,} crops ({decimal(size)}) in {cache_folder()}")
-        if size > shutil.disk_usage(cache_folder()).free:
-            raise SlotkitError(
-                f"The disk of {cache_folder()} has no room for {decimal(size)}. Point "
-                "SLOTKIT_CACHE at a larger one, or lower train.images or train.views."
-            )
+        announce(f"{len(missing):,} crops", size, ", or lower train.images or train.views")
 
     def _file(self, stage: str, crop: Crop) -> Path:
         index, view = crop
@@ -126,11 +119,15 @@ class Feeder:
     def _read(self, crops: Sequence[Crop], stages: Iterable[str]) -> dict[str, Tensors]:
         entries = {}
         for name in stages:
-            rows = [self._read_entry(name, crop) for crop in crops]
-            entries[name] = {
-                key: torch.stack([row[key] for row in rows]).to(self._device) for key in rows[0]
-            }
+            rows = [self._resident.get((name, crop)) or self._fetch(name, crop) for crop in crops]
+            entries[name] = {key: torch.stack([row[key] for row in rows]) for key in rows[0]}
         return entries
+
+    def _fetch(self, stage: str, crop: Crop) -> Tensors:
+        entry = {key: row.to(self._device) for key, row in self._read_entry(stage, crop).items()}
+        if (size := sum(row.nbytes for row in entry.values())) <= self._room:
+            self._resident[stage, crop], self._room = entry, self._room - size
+        return entry
 
     def _read_entry(self, stage: str, crop: Crop) -> Tensors:
         path = self._file(stage, crop)
@@ -148,7 +145,7 @@ class Feeder:
         """Add the inputs and the results of `stages`, where `entries` lacks them."""
         if _INPUTS not in entries:
             indices, views = zip(*crops, strict=True)
-            entries[_INPUTS] = {_INPUTS: self._dataset.inputs(indices, views).to(self._device)}
+            entries[_INPUTS] = {_INPUTS: self._moved(self._dataset.inputs(indices, views))}
         if pending := [name for name in stages if name not in entries]:
             images = as_floats(entries[_INPUTS][_INPUTS])
             shared: dict[Any, Any] = {}
@@ -158,6 +155,11 @@ class Feeder:
                 for name in pending:
                     entries[name] = self._stages[name].precompute_once(images, shared)
         return entries
+
+    def _moved(self, inputs: Tensor) -> Tensor:
+        if self._dataset.channels == 1:  # its three channels are views of one
+            return inputs[:, :1].to(self._device).expand_as(inputs)
+        return inputs.to(self._device)
 
 
 def _hash(*pieces: object) -> str:

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
-from rich.console import Console
-from rich.table import Table
 
 import slotkit
+from slotkit import tables
 from slotkit.console import say
-from slotkit.registry import KINDS, installed
 
 app = App(
     name="slotkit",
@@ -21,7 +19,6 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-stdout = Console(markup=False, highlight=False, emoji=False)
 
 _OVERRIDE = re.compile(r"[a-z_.]+=")
 
@@ -36,20 +33,14 @@ def demo(*overrides: Override, out: Path = Path("runs/demo")) -> None:
         out: The folder for the run and its picture.
     """
     result = slotkit.demo(out, overrides)
-    _print_scores({"untrained": result.untrained, "trained": result.trained})
+    tables.print_scores({"untrained": result.untrained, "trained": result.trained})
     print(f"A picture of the slots: {result.picture}")
 
 
 @app.command(name="list", sort_key=1)
 def list_parts() -> None:
     """List every installed part and recipe."""
-    table = Table("kind", "name", "package", "", box=None, pad_edge=False)
-    for column in table.columns[:3]:
-        column.no_wrap = True
-    for kind in KINDS:
-        for entry in installed().of_kind(kind):
-            table.add_row(kind, entry.name, entry.package, entry.summary)
-    stdout.print(table)
+    tables.print_parts()
 
 
 @app.command(sort_key=2)
@@ -85,9 +76,10 @@ def evaluate(
     split: str | None = None,
     void: Literal["ignore", "background"] | None = None,
     refine: bool | None = None,
+    picture: Path | None = None,
     json: bool = False,
 ) -> None:
-    """Score a model's masks against true ones.
+    """Score a model's masks or reconstructions.
 
     Args:
         run: A run, or a recipe, which is scored untrained.
@@ -96,13 +88,16 @@ def evaluate(
         void: Leave void pixels out (DINOSAUR, PSA; the default), or count them as background
             (SPOT).
         refine: Snap the masks to the images' edges first. The papers do not.
+        picture: Also draw a sample of the split in this PNG file.
         json: Print one JSON object.
     """
-    report = slotkit.evaluate(run, data, split=split, void=void, refine=refine, overrides=overrides)
+    report = slotkit.evaluate(
+        run, data, split=split, void=void, refine=refine, picture=picture, overrides=overrides
+    )
     if json:
         print(jsonlib.dumps(report.to_dict()))
     else:
-        _print_scores({"score": report})
+        tables.print_scores({"score": report})
 
 
 @app.command(sort_key=5)
@@ -134,23 +129,30 @@ def segment(
     return _report_unreadable(result.unreadable)
 
 
-def _print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
-    first = next(iter(reports.values()))
-    void, size, refiner = (first.protocol[key] for key in ("void", "mask_size", "refine"))
-    refined = f"refined by {refiner['name']}" if refiner else "unrefined"
-    protocol = f"void {void}, masks of {size} px, {refined}"
-    skipped = f" ({first.skipped} skipped: no object)" if first.skipped else ""
-    print(f"{len(first.ids):,} {first.split} images{skipped}; {protocol}; 95% intervals")
-    table = Table("masks", "metric", *reports, box=None)
-    summaries = [(report.scores, report.intervals) for report in reports.values()]
-    for source, names in first.per_image.items():
-        for name in names:
-            cells = [
-                "{:.3f} [{:.3f}, {:.3f}]".format(scores[source][name], *intervals[source][name])
-                for scores, intervals in summaries
-            ]
-            table.add_row(source, name, *cells)
-    stdout.print(table)
+@app.command(sort_key=6)
+def probe(
+    run: str,
+    /,
+    *overrides: Override,
+    data: Path | None = None,
+    factor: tuple[str, ...] = ("shape", "angle"),
+    images: int = 10_000,
+    json: bool = False,
+) -> None:
+    """Predict a data set's factors from a model's frozen slots.
+
+    Args:
+        run: A run, or a recipe, which is probed untrained.
+        data: The data set's folder; by default the one that the run was trained on.
+        factor: A factor to predict. Repeat the flag for several.
+        images: How many training images to fit the probes on.
+        json: Print one JSON object.
+    """
+    probed = slotkit.probe(run, data, factors=factor, images=images, overrides=overrides)
+    if json:
+        print(jsonlib.dumps(probed.to_dict()))
+    else:
+        tables.print_probes(probed)
 
 
 def _report_unreadable(unreadable: Mapping[Any, str]) -> int:

@@ -10,9 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from slotkit import weights
-from slotkit.config import Config
 from slotkit.errors import SlotkitError
-from slotkit.specs import construct
 
 _HASHED_IMAGES = 64
 
@@ -34,17 +32,33 @@ class Dataset(ABC):
     """One split of a data set. Training reads only its `ids` and `inputs`.
 
     Its constructor may ask for `image_size`, and for `split`: a name, or None for the images to
-    train on. An option named `root` is set by `--data`.
+    train on. An option named `root` is set by `--data`. One that has `factors` and does not ask
+    for `split` is split by slotkit, into `train`, `val` and the held-out `test`.
 
     Attributes:
         ids: A unique name for each image.
         max_objects: The most objects in an image, where the data set states it.
         unreadable: Files that were left out, with the reason for each.
+        channels: 1 if the images are grey, so that their three channels are equal.
+        factors: What each image was made from, as a column of numbers or text for each factor.
+            Columns are `M`; or `M objects`, with a column `present` that marks the real objects.
+        periods: The period of each factor that is a circle, as `{"angle": 360}`.
+        conditions: Rules for `data.hold_out`, by name.
+        redundant: A rule for images that repeat others, and are left out of every split.
+        balanced_by: A factor whose values training draws equally often.
+        held_out: The rule that this split was made by.
     """
 
     ids: Sequence[str]
     max_objects: int | None = None
     unreadable: Mapping[str, str] = MappingProxyType({})
+    channels: int = 3
+    factors: Mapping[str, np.ndarray] = MappingProxyType({})
+    periods: Mapping[str, float] = MappingProxyType({})
+    conditions: Mapping[str, str] = MappingProxyType({})
+    redundant: str | None = None
+    balanced_by: str | None = None
+    held_out: str | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -59,7 +73,7 @@ class Dataset(ABC):
 
     def truth(self, indices: Sequence[int], size: int) -> Truth:
         """The labels of view 0, at `size` pixels a side."""
-        raise SlotkitError("This data set has no masks, so nothing can be scored on it.")
+        raise SlotkitError("This data set has no masks to score against. Change eval.metrics.")
 
     def digest(self, index: int) -> str:
         """Text that changes whenever the image does. The cache finds its entries by it."""
@@ -67,23 +81,19 @@ class Dataset(ABC):
 
     def subset(self, count: int) -> np.ndarray:
         """The indices of `count` images, or of all for 0. No seed changes the choice."""
-        if not 0 < count < len(self):
-            return np.arange(len(self))
-        return np.sort(np.random.RandomState(0).permutation(len(self))[:count])
+        return scattered(len(self), count)
 
     def list_hash(self, indices: np.ndarray) -> str:
         """A hash of the images' names, and of a sample's content: folders often share names."""
         hasher = hashlib.sha256()
         for index in indices[:: max(1, len(indices) // _HASHED_IMAGES)]:
             hasher.update(self.digest(int(index)).encode())
-        for index in indices:
+        for index in indices.tolist():
             hasher.update(self.ids[index].encode(errors="surrogateescape") + b"\n")
         return hasher.hexdigest()
 
 
-def open_dataset(config: Config, split: str | None) -> Dataset:
-    sizes = {"split": split, "image_size": config.model.image_size}
-    dataset = construct("dataset", config.data, sizes, "data")
-    if not len(dataset):
-        raise SlotkitError(f"The data set '{config.data['name']}' has no images in this split.")
-    return dataset
+def scattered(total: int, count: int) -> np.ndarray:
+    if not 0 < count < total:
+        return np.arange(total)
+    return np.sort(np.random.RandomState(0).permutation(total)[:count])

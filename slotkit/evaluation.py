@@ -1,60 +1,30 @@
 """Scoring a model on a data set."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import attrs
 import numpy as np
-from torch import Tensor
 
-from slotkit import metrics, options, weights
-from slotkit.cache import Feeder
-from slotkit.config import Config, Source, Void, read_config
-from slotkit.console import progress, say
-from slotkit.data import Dataset, Truth, open_dataset
+from slotkit import metrics, options
+from slotkit.cache import Batch
+from slotkit.comparison import Comparison
+from slotkit.config import Config, Source, Void
+from slotkit.data import Dataset
 from slotkit.errors import SlotkitError
-from slotkit.hardware import best_device, choose_precision
-from slotkit.masks import build_refiner, to_labels
+from slotkit.hardware import choose_precision
+from slotkit.inference import batches, changes_of, one_batch, open_subject
+from slotkit.masks import build_refiner
 from slotkit.model import Model
-from slotkit.order import Order
-from slotkit.recipes import Overrides, parse_overrides
-from slotkit.records import Output, Tensors
+from slotkit.pictures import check_destination, pair_sheet, save_picture, slot_sheet
+from slotkit.recipes import Overrides
 from slotkit.registry import installed
-from slotkit.saving import instantiate, locate
+from slotkit.splits import open_dataset
 
-
-@attrs.define(eq=False)
-class Comparison:
-    """One batch's predictions beside its truth: what a registered metric is called with.
-
-    A metric returns a score for each image, NaN to skip it, in a dict by source.
-
-    Attributes:
-        output: The model's result.
-        labels: Predicted labels by source, `B H W`.
-        truth: True labels of the same size.
-        void: How void pixels count.
-    """
-
-    output: Output
-    labels: dict[str, Tensor]
-    truth: Truth
-    void: Void
-    _tables: dict[str, Any] = attrs.field(init=False, factory=dict)
-
-    def overlaps(self, level: Literal["instances", "classes"]) -> dict[str, list[metrics.Overlaps]]:
-        """Each image's table of overlaps by source, counted once for all metrics."""
-        if level not in self._tables:
-            truth = getattr(self.truth, level)
-            if truth is None:
-                raise SlotkitError(f"This data set has no {level}. Change eval.metrics.")
-            self._tables[level] = {
-                source: metrics.overlaps(labels, truth, self.void)
-                for source, labels in self.labels.items()
-            }
-        return self._tables[level]
+_PICTURED_PAIRS, _PICTURED_ROWS = 24, 8
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -117,9 +87,10 @@ def evaluate(
     split: str | None = None,
     void: Void | None = None,
     refine: bool | None = None,
+    picture: str | PathLike[str] | None = None,
     overrides: Overrides = (),
 ) -> Report:
-    """Score a model's masks. A run's scores are also added to its log.
+    """Score a model by its config's metrics. A run's scores are also added to its log.
 
     Args:
         source: A run, a model, or a recipe, which is scored untrained.
@@ -127,82 +98,72 @@ def evaluate(
         split: `eval.split`, by default `"val"`.
         void: `eval.void`, by default `"ignore"`.
         refine: `eval.refine`: refine the masks before scoring. By default they are not.
+        picture: A PNG file for a sample of the split: inputs above their reconstructions where
+            those are scored, and otherwise their masks.
         overrides: Other changes to the config, such as `["model.num_slots=4"]`.
     """
-    named = {"data.root": data, "eval.split": split, "eval.void": void, "eval.refine": refine}
-    changes = parse_overrides(overrides) | {k: v for k, v in named.items() if v is not None}
-    if isinstance(source, Model):
-        source.require_float32()
-        config = read_config(source.config, changes)
-        if (config.model, config.seed) != (source.config.model, source.config.seed):
-            raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.load.")
-        return score(source, config, open_dataset(config, config.eval.split))
-
-    config, run = locate(source, changes)
+    named = {"eval.split": split, "eval.void": void, "eval.refine": refine}
+    changes = changes_of(overrides, data, named)
+    path = None if picture is None else check_destination(picture)
+    subject = open_subject(source, changes)
+    model, config = subject.model, subject.config
     dataset = open_dataset(config, config.eval.split)
-    dataset.truth([0], config.eval.mask_size)  # fails now, not after the encoder has run
-    step = (weights.step_of(run.weights_file) if run else 0) if config.train.steps else None
-    if step is not None and step < config.train.steps:
-        say(f"Scoring weights that have had {step:,} of {config.train.steps:,} training steps.")
-    model = instantiate(config, run).to(best_device())
-    if run is None:
-        model.encoder.fit(_fitting_batches(model, config))
+    try_scoring(model, config, dataset)  # fails now, not after the encoder has run
     report = score(model, config, dataset)
-    if run is not None and step is not None:
-        run.log(step, overrides=options.storable(changes), **report.to_dict())
+    if subject.run is not None and subject.step is not None:
+        subject.run.log(subject.step, overrides=options.storable(changes), **report.to_dict())
+    if path is not None:
+        _draw(model, config, dataset, path, pairs="reconstruction" in report.per_image)
     return report
 
 
-def _fitting_batches(model: Model, config: Config) -> Iterator[Tensors]:
-    """What training would fit the encoder on. The images are opened only if it asks for them."""
-    dataset = open_dataset(config, None)
-    precision = choose_precision(config.train.precision, model.device)
-    order = Order(dataset.subset(config.train.images), config.train, config.seed)
-    feeder = Feeder(dataset, {"encoder": model.encoder}, precision, model.device, keep=True)
-    yield from feeder.stream("encoder", order.fitting_batches())
+def try_scoring(model: Model, config: Config, dataset: Dataset) -> None:
+    _columns(model, config, dataset, [([0], one_batch(model, config, dataset, [0]))])
 
 
 def score(model: Model, config: Config, dataset: Dataset) -> Report:
-    settings, device = config.eval, model.device
-    precision = choose_precision(settings.precision, device)
-    functions = {name: installed().find("metric", name).load() for name in settings.metrics}
-    indices = dataset.subset(settings.images).tolist()
-    feeder = Feeder(dataset, {"encoder": model.encoder}, precision, device, keep=True)
-    size = (settings.mask_size, settings.mask_size)
-    refiner = build_refiner(config).to(device) if settings.refine else None
-
-    columns: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    columns.update(attention=defaultdict(list), decoder=defaultdict(list))
-    feeder.fill((index, 0) for index in indices)
-    with model.evaluating(), progress("Scoring", len(indices)) as advance:
-        for start in range(0, len(indices), settings.batch_size):
-            chunk = indices[start : start + settings.batch_size]
-            batch = feeder([(index, 0) for index in chunk])
-            output = model(batch.inputs, precomputed=batch.precomputed["encoder"])
-            labels = {
-                source: to_labels(refiner(batch.inputs, masks) if refiner else masks, size)
-                for source, masks in output.masks.items()
-            }
-            truth = dataset.truth(chunk, settings.mask_size)
-            comparison = Comparison(output, labels, truth, settings.void)
-            for name, function in functions.items():
-                for source, values in function(comparison).items():
-                    columns[source][name] += map(float, values)
-            advance(len(chunk))
-
+    settings, indices = config.eval, dataset.subset(config.eval.images).tolist()
+    columns = _columns(model, config, dataset, batches(model, config, dataset, indices, "Scoring"))
     if any(np.isnan(values).all() for source in columns.values() for values in source.values()):
         raise SlotkitError(f"No image in '{settings.split}' has an object: nothing to score.")
+    protocol = {
+        "void": settings.void,
+        "mask_size": settings.mask_size,
+        "refine": settings.refine and options.storable(config.refiner),
+    }
     return Report(
         ids=[dataset.ids[index] for index in indices],
         split=settings.split,
-        protocol={
-            "void": settings.void,
-            "mask_size": settings.mask_size,
-            "refine": settings.refine and options.storable(config.refiner),
-        },
-        precision=precision,
+        protocol=protocol | ({"hold_out": dataset.held_out} if dataset.held_out else {}),
+        precision=choose_precision(settings.precision, model.device),
         per_image={
             source: {name: np.array(values) for name, values in by_name.items()}
             for source, by_name in columns.items()
         },
     )
+
+
+def _columns(
+    model: Model, config: Config, dataset: Dataset, feed: Iterable[tuple[Sequence[int], Batch]]
+) -> dict[str, dict[str, list[float]]]:
+    functions = {name: installed().find("metric", name).load() for name in config.eval.metrics}
+    refiner = build_refiner(config).to(model.device) if config.eval.refine else None
+    columns: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    columns.update(attention=defaultdict(list), decoder=defaultdict(list))
+    with model.evaluating():
+        for indices, batch in feed:
+            output = model(batch.inputs, precomputed=batch.precomputed["encoder"])
+            comparison = Comparison(model, output, dataset, indices, config.eval, refiner)
+            for name, function in functions.items():
+                for source, values in function(comparison).items():
+                    columns[source][name] += map(float, values)
+    return columns
+
+
+def _draw(model: Model, config: Config, dataset: Dataset, path: Path, pairs: bool) -> None:
+    shown = dataset.subset(_PICTURED_PAIRS if pairs else _PICTURED_ROWS).tolist()
+    batch = one_batch(model, config, dataset, shown)
+    with model.evaluating():
+        output = model(batch.inputs, precomputed=batch.precomputed["encoder"])
+        sheet = pair_sheet(batch.inputs, model.reconstruct(output)) if pairs else slot_sheet(output)
+    save_picture(sheet, path)

@@ -1,5 +1,8 @@
 """The device and the precision that are fastest here."""
 
+import ctypes
+import platform
+
 import torch
 
 from slotkit.config import Precision
@@ -7,6 +10,19 @@ from slotkit.config import Precision
 
 def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def reuse_memory() -> None:
+    """Have glibc keep up to 1 GB of freed memory. Otherwise each step faults its pages in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**25)  # its greatest value
+
+
+def spare_memory(device: torch.device) -> int:
+    """Bytes of the device's own memory in which to keep cached tokens."""
+    return torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else 0
 
 
 def choose_precision(wanted: Precision, device: torch.device) -> Precision:

@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from slotkit.errors import SlotkitError, warn
+from slotkit.layers import is_recording
 
 MAX_PIXELS = 160_000_000
 """Larger images are refused before they are decoded."""
@@ -188,7 +189,7 @@ def to_tensor(image: Image.Image) -> Tensor:
 
 def as_floats(inputs: Tensor) -> Tensor:
     """Bytes as floats in [0, 1]. Floats stay as they are."""
-    return inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs
+    return inputs / 255 if inputs.dtype == torch.uint8 else inputs
 
 
 def check_images(images: Tensor) -> None:
@@ -197,7 +198,7 @@ def check_images(images: Tensor) -> None:
         raise SlotkitError(
             f"Images must be floats shaped B 3 H W, not {images.dtype} {tuple(images.shape)}."
         )
-    if not torch.compiler.is_compiling():
+    if not is_recording():
         _require_unit_range(*map(float, images.detach().aminmax()))
 
 

@@ -29,6 +29,21 @@ def to_tokens(maps: Tensor) -> Tensor:
     return rearrange(maps, "b c h w -> b (h w) c")
 
 
+def to_patches(maps: Tensor, patch: int) -> Tensor:
+    """`B C H W` as a coarser map of `C × patch²` channels, padded with zeros to whole patches."""
+    if patch == 1:
+        return maps
+    maps = F.pad(maps, (0, -maps.shape[3] % patch, 0, -maps.shape[2] % patch))
+    cells = rearrange(maps, "b c (h p) (w q) -> b h w (c p q)", p=patch, q=patch)
+    return cells.permute(0, 3, 1, 2)
+
+
+def from_patches(maps: Tensor, patch: int, size: Sequence[int]) -> Tensor:
+    """The inverse of `to_patches`, for maps of this `size`."""
+    maps = rearrange(maps, "b (c p q) h w -> b c (h p) (w q)", p=patch, q=patch)
+    return maps[..., : size[0], : size[1]]
+
+
 def coordinates(grid: Sequence[int], device: torch.device | None = None) -> Tensor:
     """Each cell's `(y, x)`, from 0 to 1, as `N 2`."""
     return torch.cartesian_prod(*(torch.linspace(0, 1, side, device=device) for side in grid))
@@ -42,6 +57,26 @@ def full_precision(like: Tensor) -> torch.autocast:
 def widened(values: Tensor) -> Tensor:
     """`values` in float32, or float64 if they already are."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def is_recording() -> bool:
+    """True under `torch.compile` or CUDA graph capture, where no tensor's value may be read."""
+    return torch.compiler.is_compiling() or (
+        torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    )
+
+
+def compete(logits: Tensor, dim: int, ground: bool = False) -> Tensor:
+    """A softmax over the slots in `dim`, in float32 or better.
+
+    With `ground` they also compete with a logit of zero, which for one slot is a sigmoid.
+    """
+    logits = widened(logits)
+    if not ground:
+        return logits.softmax(dim)
+    if logits.shape[dim] == 1:
+        return logits.sigmoid()
+    return logits.softmax(dim) * logits.logsumexp(dim, keepdim=True).sigmoid()
 
 
 def require_slots_like_tokens(part: str, feature_dim: int, slot_dim: int) -> None:
@@ -128,6 +163,6 @@ def _xformers(device: torch.device, dtype: torch.dtype, width: int) -> Any:
             probe = torch.zeros(1, 8, 1, width, device=device, dtype=dtype, requires_grad=True)
             mask = ops.LowerTriangularMask()
             ops.memory_efficient_attention(probe, probe, probe, attn_bias=mask).sum().backward()
-    except (ImportError, OSError, RuntimeError, ValueError):
+    except (ImportError, AttributeError, OSError, RuntimeError, ValueError):
         return None
     return ops

@@ -51,6 +51,7 @@ class Model(nn.Module):
         self.sizes["slot_dim"] = config.model.slot_dim or self.encoder.layout.feature_dim
         self.prior: Prior = self._construct(Prior)
         self.grouper: Grouper = self._construct(Grouper)
+        self.sizes["leaves_ground"] = self.grouper.leaves_ground
         self.decoder: Decoder | None = self._construct(Decoder) if config.model.decoder else None
         if not self.grouper.trains_prior:
             self.prior.requires_grad_(False)
@@ -128,6 +129,16 @@ class Model(nn.Module):
         features = attrs.evolve(features, seed=self.config.seed)
         start = self.prior(features, num_slots or self.config.model.num_slots)
         return features, self.grouper(features, start)
+
+    def reconstruct(self, output: Output) -> Tensor:
+        """The inputs as the model redraws them from their slots alone, `B 3 H W`."""
+        if self.decoder is None or output.decoding is None:
+            raise SlotkitError("This model has no decoder, so it reconstructs nothing.")
+        decoding = output.decoding
+        if self.decoder.reads_target:
+            self.encoder.to_inputs(decoding.reconstruction[:1])  # refuses before the slow part
+            decoding = self.decoder.generate(output.slots)
+        return self.encoder.to_inputs(decoding.reconstruction)
 
     def segment(
         self,

@@ -58,7 +58,11 @@ def keywords(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 
 def checked(
-    factory: Callable[..., Any], given: Mapping[str, Any], where: str, skip: Collection[str] = ()
+    factory: Callable[..., Any],
+    given: Mapping[str, Any],
+    where: str,
+    skip: Collection[str] = (),
+    also: Collection[str] = (),
 ) -> dict[str, Any]:
     """`given` and the defaults of the other options, each as the type that `factory` declares.
 
@@ -67,11 +71,12 @@ def checked(
         given: The user's values.
         where: The config key that holds them, for messages.
         skip: Keywords that are not the user's to set.
+        also: Options that are checked elsewhere, to suggest for a misspelt one.
     """
     parameters = {name: p for name, p in keywords(factory).items() if name not in skip}
     for name in given:
         if name not in parameters:
-            raise unknown(f"option of {where}:", name, parameters)
+            raise unknown(f"option of {where}:", name, [*parameters, *also])
     return {
         name: conform(given[name], p.annotation, f"{where}.{name}") if name in given else p.default
         for name, p in parameters.items()

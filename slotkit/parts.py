@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from slotkit.errors import SlotkitError
 from slotkit.noise import image_noise
 from slotkit.records import Decoding, Features, Grouping, Layout, Output, Tensors
 
@@ -15,12 +16,21 @@ from slotkit.records import Decoding, Features, Grouping, Layout, Output, Tensor
 class Part(nn.Module, ABC):
     """A module that the registry can build.
 
-    Its constructor takes keywords. Those named `image_size`, `num_slots`, `slot_dim`, or after a
-    field of [`Layout`][slotkit.Layout], are filled in; the others are its options. It raises
-    `SlotkitError` for sizes that it cannot work with.
+    Its constructor takes keywords. Those named `image_size`, `num_slots`, `slot_dim`, after a
+    field of [`Layout`][slotkit.Layout], or (in a decoder) `leaves_ground`, are filled in; the
+    others are its options. It raises `SlotkitError` for sizes that it cannot work with.
+
+    Attributes:
+        replayable: Set it if, in training, `forward` launches the same work on the device for
+            every batch: it reads no tensor's value, copies none from the CPU, and keeps no count.
+            When all parts set it, training on CUDA replays each step as one graph.
     """
 
     kind: ClassVar[str]
+    replayable: bool = False
+
+    def set_step(self, step: int) -> None:
+        """Called before each training step, for a schedule. Keep its value in a buffer."""
 
     def noise(self, features: Features, *shape: int) -> Tensor:
         """Standard normal values, `B *shape`: fresh in training, fixed per image in evaluation."""
@@ -89,6 +99,15 @@ class Encoder(Precomputing):
     def fit(self, batches: Iterable[Tensors]) -> None:
         """Set buffers from `precompute`'s results on training images, before the first step."""
 
+    def to_inputs(self, targets: Tensor) -> Tensor:
+        """What a decoder's reconstruction looks like as an input: images, for most."""
+        if self.layout.target_kind != "pixels":
+            raise SlotkitError(
+                f"This model reconstructs {self.layout.target_kind}, which cannot be turned back "
+                "into images. That needs an encoder whose target is the image, such as cnn."
+            )
+        return targets.expand(-1, 3, -1, -1)
+
 
 class Prior(Part):
     """Says where the slots start."""
@@ -106,10 +125,15 @@ class Grouper(Part):
     Attributes:
         trains_prior: False if no gradient reaches the initial slots. `build` then freezes the
             prior.
+        leaves_ground: True if its masks sum to less than 1. Decoders then paint the slots on a
+            ground of zero.
+        has_masks: False if it does not attend, and its masks are merely uniform.
     """
 
     kind = "grouper"
     trains_prior: bool = True
+    leaves_ground: bool = False
+    has_masks: bool = True
 
     @abstractmethod
     def forward(self, features: Features, slots: Tensor) -> Grouping:
@@ -117,9 +141,15 @@ class Grouper(Part):
 
 
 class Decoder(Part):
-    """Reconstructs the target from slots."""
+    """Reconstructs the target from slots.
+
+    Attributes:
+        reads_target: True if `forward` sees the target, as an autoregressive decoder does.
+            Reconstructions that are scored then come from `generate`.
+    """
 
     kind = "decoder"
+    reads_target: bool = False
 
     @abstractmethod
     def forward(self, grouping: Grouping, features: Features) -> Decoding:

@@ -2,6 +2,7 @@
 
 import colorsys
 import io
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageEnhance
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
+from torchvision.utils import make_grid
 
+from slotkit.errors import SlotkitError
 from slotkit.files import write_atomically
-from slotkit.images import MARK
+from slotkit.images import MARK, signature_of
 from slotkit.masks import to_labels
 from slotkit.records import Output
 
@@ -23,6 +26,7 @@ PALETTE = np.array(
 )
 
 _TILE, _GAP, _HEADER = 128, 4, 18
+_COLUMNS = 8
 
 
 def overlay(photo: Image.Image, labels: np.ndarray) -> Image.Image:
@@ -50,7 +54,11 @@ def slot_sheet(output: Output) -> Image.Image:
     inputs = _enlarged(output.features.inputs)
     columns = {"input": _tiles(inputs)}
     decoding = output.decoding
-    if decoding and decoding.reconstruction.shape == output.features.inputs.shape:
+    if (
+        decoding
+        and output.features.target.shape[2:] == output.features.inputs.shape[2:]
+        and decoding.reconstruction.shape[1] in (1, 3)
+    ):
         columns["reconstruction"] = _tiles(_enlarged(decoding.reconstruction))
     for source, masks in output.masks.items():
         pairs = zip(columns["input"], to_labels(masks, size).numpy(force=True), strict=True)
@@ -67,6 +75,27 @@ def slot_sheet(output: Output) -> Image.Image:
         for row, tile in enumerate(tiles):
             sheet.paste(tile, (left, _HEADER + row * pitch))
     return sheet
+
+
+def pair_sheet(inputs: Tensor, reconstructions: Tensor) -> Image.Image:
+    """Bands of inputs, each with its reconstruction right below it."""
+    return contact_sheet(torch.cat([_enlarged(inputs), _enlarged(reconstructions)], dim=2), False)
+
+
+def contact_sheet(images: Tensor, enlarge: bool = True) -> Image.Image:
+    """`B C H W` images in rows of eight."""
+    tiles = _enlarged(images) if enlarge else images
+    return _tiles(make_grid(tiles, _COLUMNS, padding=_GAP, pad_value=0.87)[None])[0]
+
+
+def check_destination(picture: str | PathLike[str]) -> Path:
+    """Refuse a path where a picture cannot go, or would replace a file that is not slotkit's."""
+    path = Path(picture).expanduser()
+    if path.suffix != ".png":
+        raise SlotkitError(f"A picture is written as PNG, so {path} must end in .png.")
+    if path.exists() and signature_of(path) is None:
+        raise SlotkitError(f"{path} exists, and slotkit did not make it. Choose another name.")
+    return path
 
 
 def save_picture(picture: Image.Image, path: Path, signature: str = "", **settings: int) -> None:

@@ -2,6 +2,9 @@
 
 Axes: `B` images, `N` tokens, `D` token width, `K` slots, `S` slot width, `h w` the token grid,
 `H W` pixels, `C` the target's channels.
+
+Records of tensors are not frozen only because `torch.compile` cannot make frozen ones. Change one
+with `attrs.evolve`.
 """
 
 from typing import Literal
@@ -32,7 +35,7 @@ class Layout:
     target_kind: Literal["pixels", "tokens"]
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.define(kw_only=True, eq=False)
 class Features:
     """An encoder's result.
 
@@ -53,7 +56,7 @@ class Features:
     losses: Tensors = attrs.Factory(dict)
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.define(kw_only=True, eq=False)
 class Grouping:
     """A grouper's result.
 
@@ -72,7 +75,7 @@ class Grouping:
     losses: Tensors = attrs.Factory(dict)
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.define(kw_only=True, eq=False)
 class Decoding:
     """A decoder's result.
 
@@ -89,7 +92,7 @@ class Decoding:
     losses: Tensors = attrs.Factory(dict)
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.define(kw_only=True, eq=False)
 class Output:
     """A model's result.
 

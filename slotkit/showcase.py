@@ -6,13 +6,13 @@ from pathlib import Path
 import attrs
 
 from slotkit.config import read_config
-from slotkit.data import open_dataset
 from slotkit.evaluation import Report, score
 from slotkit.images import as_floats
 from slotkit.model import seeded_model
 from slotkit.pictures import save_picture, slot_sheet
 from slotkit.recipes import Overrides
 from slotkit.runs import Run
+from slotkit.splits import open_dataset
 from slotkit.training import train
 
 

@@ -13,8 +13,10 @@ Spec = str | Mapping[str, Any]
 
 _MODEL_SIZES = ("image_size", "num_slots", "slot_dim")
 _LAYOUT_SIZES = ("feature_dim", "grid", "target_dim", "target_grid", "target_kind")
-SIZES = (*_MODEL_SIZES, *_LAYOUT_SIZES, "split")
+SIZES = (*_MODEL_SIZES, *_LAYOUT_SIZES, "leaves_ground", "split")
 """Keywords that slotkit fills in, for each constructor that asks for them."""
+HOLD_OUT = "hold_out"
+"""An option of every data set, which slotkit applies itself."""
 
 
 def resolve(kind: str, spec: Spec, where: str) -> dict[str, Any]:
@@ -32,14 +34,18 @@ def resolve(kind: str, spec: Spec, where: str) -> dict[str, Any]:
     if kind == "dataset" and "root" in given and "root" not in options.keywords(factory):
         raise SlotkitError(f"The data set '{name}' reads no files, so it takes no --data.")
     wrapped = _wrapped_kinds(factory)
-    inner = {}
+    inner: dict[str, Any] = {}
     for key, inner_kind in wrapped.items():
         default = options.keywords(factory)[key].default
         if isinstance(default, Mapping):
             given[key] = merge(default, given.get(key, {}))
         if key in given:
             inner[key] = resolve(inner_kind, given.pop(key), f"{where}.{key}")
-    own = options.checked(factory, given, where, skip=(*SIZES, *wrapped))
+    common = (HOLD_OUT,) if kind == "dataset" else ()
+    for key in given.keys() & common:
+        if (value := given.pop(key)) not in (None, "none"):
+            inner[key] = options.conform(value, str, f"{where}.{key}")
+    own = options.checked(factory, given, where, skip=(*SIZES, *wrapped), also=common)
     own = {key: value for key, value in own.items() if key in given or _fits_in_a_config(value)}
     return {"name": name, **own, **inner}
 

@@ -9,6 +9,7 @@ import timm
 import torch
 from PIL import Image
 
+import archives
 import slotkit
 from slotkit.cli import main
 from slotkit.pictures import palette_image
@@ -108,6 +109,16 @@ def tiny(tiny_dino, voc):
 
 
 @pytest.fixture
+def small(tiny_dino):
+    """The spec of a part, with a small backbone where it needs one."""
+    specs = {"dino": tiny_dino, "mlp": {"name": "mlp", "hidden_dim": 16}}
+    specs |= {n: {"name": n, "channels": 8} for n in ("cnn", "broadcast", "conv", "mirror")}
+    specs["transformer"] = {"name": "transformer", "width": 16, "layers": 1}
+    specs["diffusion"] = {"name": "diffusion", "inner": tiny_dino}
+    return lambda name: specs.get(name, name)
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command line, and gives its exit status, standard output and standard error."""
 
@@ -138,12 +149,18 @@ def training_free(tiny_dino, tiny_means, tmp_path):
 
 
 @pytest.fixture
-def shrink(tiny_dino, tiny_means, training_free):
+def shrink(tiny_dino, tiny_means, training_free, voc, tmp_path):
     """Gives the overrides that run a recipe in a moment, and with no download."""
 
     def overrides(recipe):
         config = slotkit.read_config(recipe)
         changes = {"train.steps": min(2, config.train.steps), "train.batch_size": 2}
+        if config.data["name"] == "voc":
+            changes["data.root"] = str(voc)
+        if config.data["name"] in archives.WRITERS:
+            name, write = archives.WRITERS[config.data["name"]]
+            write(tmp_path / name)
+            changes["data.root"] = str(tmp_path / name)
         key, encoder = "model.encoder", config.model.encoder
         if "inner" in encoder:
             key, encoder = "model.encoder.inner", encoder["inner"]

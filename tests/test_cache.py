@@ -7,7 +7,7 @@ import torch
 
 import slotkit
 from slotkit.cache import Feeder, cache_folder
-from slotkit.data import open_dataset
+from slotkit.splits import open_dataset
 
 CROPS = [(0, 0), (1, 0), (0, 1)]
 

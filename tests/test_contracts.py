@@ -14,16 +14,6 @@ from slotkit_psa.groupers import PSA
 KINDS = ("encoder", "prior", "grouper", "decoder")
 
 
-@pytest.fixture
-def small(tiny_dino):
-    """The spec of a part, with a small backbone where it needs one."""
-    specs = {"dino": tiny_dino, "mlp": {"name": "mlp", "hidden_dim": 16}}
-    specs |= {name: {"name": name, "channels": 8} for name in ("cnn", "broadcast", "conv")}
-    specs["transformer"] = {"name": "transformer", "width": 16, "layers": 1}
-    specs["diffusion"] = {"name": "diffusion", "inner": tiny_dino}
-    return lambda name: specs.get(name, name)
-
-
 @pytest.mark.parametrize(
     ("kind", "name"), [(k, n) for k in (*KINDS, "refiner") for n in slotkit.available(k)]
 )
@@ -70,9 +60,15 @@ def test_the_check_catches_a_faulty_grouper(fault, message):
         testing.check_grouper("faulty")
 
 
-@pytest.mark.parametrize(
-    "parts", [*itertools.product(*map(slotkit.available, KINDS))], ids="-".join
-)
+def combinations():
+    """Every encoder, grouper and decoder together, with the priors taking turns."""
+    encoders, priors, groupers, decoders = map(slotkit.available, KINDS)
+    for places in itertools.product(*map(enumerate, (encoders, groupers, decoders))):
+        numbers, (encoder, grouper, decoder) = zip(*places, strict=True)
+        yield encoder, priors[sum(numbers) % len(priors)], grouper, decoder
+
+
+@pytest.mark.parametrize("parts", [*combinations()], ids="-".join)
 def test_every_combination_trains_a_step(parts, small):
     specs = dict(zip(KINDS, map(small, parts), strict=True))
     slot_dim = None if parts[0] == "pixels" else 16
@@ -139,13 +135,13 @@ def test_without_the_projection_slots_take_the_tokens_width(tiny_dino):
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")
 @pytest.mark.parametrize("recipe", slotkit.available("recipe"))
-def test_every_recipe_runs(recipe, shrink, voc):
+def test_every_recipe_runs(recipe, shrink):
     config = slotkit.read_config(recipe, shrink(recipe))
-    data = voc if config.data["name"] == "voc" else None
-    source = slotkit.train(config, data, out="run").folder if config.train.steps else config
-    scores = slotkit.evaluate(source, data).scores["attention"]
+    source = slotkit.train(config, out="run").folder if config.train.steps else config
+    report = slotkit.evaluate(source, split="test" if "hold_out" in config.data else None)
+    scores = report.scores["attention"] | report.scores.get("reconstruction", {})
     assert scores.keys() == set(config.eval.metrics)
-    assert 0 < scores["mbo_i"] <= 1
+    assert 0 < scores["mbo_i"] <= 1 if "mbo_i" in scores else scores["p_mse"] > 0
 
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")

@@ -80,7 +80,10 @@ def test_a_folder_finds_every_photo_once(tmp_path):
 
 def test_sprites_match_their_factors():
     sprites = Sprites(image_size=128, split="val", scenes=60, min_objects=1, max_objects=1)
-    images, factors = sprites.inputs(range(60), [0] * 60), sprites.factors
+    images, factors = (
+        sprites.inputs(range(60), [0] * 60),
+        {name: torch.tensor(sprites.factors[name]) for name in ("x", "y", "scale", "hue")},
+    )
     inside = sprites.truth(range(60), 128).instances == 1
     coverage, centres = images.amax(dim=1), (torch.arange(128) + 0.5) / 128
     area = coverage.mean(dim=(1, 2))
@@ -97,5 +100,5 @@ def test_sprites_match_their_factors():
 
 def test_sprite_splits_share_no_scene():
     train, val = (Sprites(image_size=8, split=split, scenes=500) for split in (None, "val"))
-    assert torch.cdist(train.factors["x"].double(), val.factors["x"].double()).min() > 0
-    assert train.factors["present"].sum(dim=1).unique().tolist() == [2, 3, 4]
+    assert not {*map(tuple, train.factors["x"])} & {*map(tuple, val.factors["x"])}
+    assert set(train.factors["present"].sum(axis=1)) == {2, 3, 4}

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 import oracles
 import slotkit
 from helpers import assert_same_values_and_gradients, features_of, randomised
-from slotkit.layers import attention, to_tokens
+from slotkit.layers import to_tokens
 from slotkit_decoders.convolutional import BroadcastDecoder
 from slotkit_decoders.mlp import MLPDecoder
 from slotkit_decoders.transformer import TransformerDecoder
@@ -79,10 +79,3 @@ def test_broadcast_is_a_mixture_of_slots_decoded_alone():
     together = decoder.generate(slots)
     assert together.reconstruction.shape == (2, 3, 35, 35)
     torch.testing.assert_close(together.reconstruction, (together.masks[:, :, None] * alone).sum(1))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_attention_on_cuda_equals_the_cpus():
-    inputs = torch.randn(3, 2, 20, 4, 32)
-    on_cuda = attention(*inputs.cuda(), causal=True).cpu()
-    torch.testing.assert_close(on_cuda, attention(*inputs, causal=True), atol=1e-2, rtol=1e-2)

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import slotkit
+from slotkit.hardware import best_device
 from slotkit.pictures import palette_image
 
 
@@ -70,7 +71,7 @@ def test_a_model_is_scored_as_its_saved_run_is_and_keeps_its_mode(tiny):
         slotkit.evaluate(model)
     model.encoder.fit([model.encoder.precompute(torch.rand(4, 3, 64, 64), {})])
     model.save("run")
-    assert slotkit.evaluate(model).scores == slotkit.evaluate("run").scores
+    assert slotkit.evaluate(model.to(best_device())).scores == slotkit.evaluate("run").scores
     assert model.training
 
 

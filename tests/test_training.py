@@ -9,7 +9,6 @@ from collections import Counter
 from pathlib import Path
 
 import attrs
-import numpy as np
 import pytest
 import torch
 
@@ -52,15 +51,15 @@ def assert_same_run(a, b):
     assert [step for step, *_ in steps_a] == [1, 2, 3, 4, 5, 6]
 
 
-def before_update(monkeypatch, step, action):
-    update = Optimizer.step
+def before_step(monkeypatch, step, action):
+    update = Optimizer.set_rates
 
     def patched(optimizer, current):
         if current == step:
             action()
         update(optimizer, current)
 
-    monkeypatch.setattr(Optimizer, "step", patched)
+    monkeypatch.setattr(Optimizer, "set_rates", patched)
 
 
 def test_a_run_holds_its_config_record_log_and_pictures(tiny):
@@ -87,8 +86,9 @@ def test_a_built_model_trains_in_place(tiny, voc):
     model = slotkit.build(**tiny["model"])
     before = model.grouper.to_keys.weight.clone()
     slotkit.train(model, voc, out=RUN, overrides=["train.steps=2"])
-    assert not torch.equal(model.grouper.to_keys.weight, before)
-    assert torch.equal(slotkit.load(RUN).grouper.to_keys.weight, model.grouper.to_keys.weight)
+    after = model.cpu().grouper.to_keys.weight
+    assert not torch.equal(after, before)
+    assert torch.equal(slotkit.load(RUN).grouper.to_keys.weight, after)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
@@ -111,7 +111,7 @@ def test_a_run_killed_in_cache_and_checkpoint_writes_ends_as_an_unbroken_one(tin
 def test_ctrl_c_saves_and_a_resume_keeps_the_precision(tiny, monkeypatch):
     slotkit.train(tiny, out="unbroken")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        before_update(patch, 3, lambda: signal.raise_signal(signal.SIGINT))
+        before_step(patch, 3, lambda: signal.raise_signal(signal.SIGINT))
         slotkit.train(tiny, out=RUN)
     assert weights.step_of(RUN / "checkpoint.safetensors") == 4
     other = {"float32": "bfloat16", "bfloat16": "float32"}[Run(RUN).record()["precision"]]
@@ -125,7 +125,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(tiny, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch, pytest.raises(slotkit.SlotkitError, match="No space left"):
-        before_update(patch, 4, lambda: patch.setattr(os, "fsync", full))
+        before_step(patch, 4, lambda: patch.setattr(os, "fsync", full))
         slotkit.train(tiny, out=RUN)
     assert weights.step_of(RUN / "checkpoint.safetensors") == 3
     assert not list(RUN.rglob("*.partial"))
@@ -139,7 +139,8 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tiny, monke
         grouping = forward(*arguments)
         return attrs.evolve(grouping, slots=grouping.slots * torch.nan)
 
-    before_update(monkeypatch, 3, lambda: monkeypatch.setattr(PSAProj, "forward", poisoned))
+    monkeypatch.setattr(PSAProj, "replayable", False)
+    before_step(monkeypatch, 4, lambda: monkeypatch.setattr(PSAProj, "forward", poisoned))
     with pytest.raises(slotkit.SlotkitError, match=r"NaN.*at step 5.*checkpoint of step 3"):
         slotkit.train(tiny, out=RUN)
     assert all(value.isfinite().all() for value in weights.read(Run(RUN).weights_file).values())
@@ -147,7 +148,9 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tiny, monke
 
 def test_training_a_loaded_model_further_keeps_its_components(tiny, voc):
     slotkit.train(tiny, out=RUN)
-    tuned = slotkit.train(slotkit.load(RUN), voc, out="tuned", overrides=["data=folder"]).model
+    tuned = slotkit.train(
+        slotkit.load(RUN), voc, out="tuned", overrides=["data=folder"]
+    ).model.cpu()
     assert torch.equal(tuned.encoder.components.axes, slotkit.load(RUN).encoder.components.axes)
 
 
@@ -246,7 +249,8 @@ def test_the_schedule_warms_up_and_halves():
 
 
 def test_each_pass_shows_every_image_once_and_the_views_take_turns():
-    order = Order(np.arange(6), TrainConfig(steps=9, batch_size=4, views=3), seed=0)
+    dataset = slotkit.open_dataset("sprites_demo", None, ["data.scenes=6"])
+    order = Order(dataset, TrainConfig(steps=9, batch_size=4, views=3), seed=0)
     crops = [crop for step in range(9) for crop in order.batch(step)]
     assert sorted(index for index, _ in crops[:6]) == list(range(6))
     assert Counter(crops) == {(index, view): 2 for index in range(6) for view in range(3)}

@@ -1,4 +1,4 @@
-"""Groupers that learn nothing: the scores that a method has to beat."""
+"""The groupers that a slot-attention method has to beat."""
 
 from pathlib import Path
 
@@ -7,6 +7,11 @@ import slotkit
 
 @slotkit.hookimpl
 def slotkit_register(registry: slotkit.Registry) -> None:
-    registry.add("grouper", "blocks", "slotkit_baselines.blocks:Blocks", "Fixed rectangles")
-    registry.add("grouper", "kmeans", "slotkit_baselines.kmeans:KMeans", "k-means on the tokens")
+    for name, target, summary in (
+        ("blocks", "blocks:Blocks", "Fixed rectangles"),
+        ("kmeans", "kmeans:KMeans", "k-means on the tokens"),
+        ("wae", "autoencoders:WAE", "A Wasserstein auto-encoder's one latent"),
+        ("additive_ae", "autoencoders:AdditiveAE", "One latent, cut into slots"),
+    ):
+        registry.add("grouper", name, f"slotkit_baselines.{target}", summary)
     registry.add_recipes(Path(__file__).with_name("recipes"))

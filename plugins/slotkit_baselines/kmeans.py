@@ -16,6 +16,7 @@ class KMeans(slotkit.Grouper):
     """
 
     trains_prior = False
+    replayable = True
 
     def __init__(self, *, feature_dim: int, slot_dim: int, iterations: Count = 10) -> None:
         super().__init__()

@@ -9,5 +9,8 @@ def slotkit_register(registry: slotkit.Registry) -> None:
         ("voc", "voc:VOC", "Pascal VOC 2012"),
         ("folder", "folder:Folder", "Any folder of images"),
         ("sprites", "sprites:Sprites", "Generated coloured shapes"),
+        ("pentomino", "pentomino:Pentomino", "Generated shapes of five squares"),
+        ("dsprites", "dsprites:DSprites", "dSprites"),
+        ("shapes3d", "shapes3d:Shapes3D", "3DShapes"),
     ):
         registry.add("dataset", name, f"slotkit_datasets.{target}", summary)

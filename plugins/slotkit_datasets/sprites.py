@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from types import MappingProxyType
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ import slotkit
 from slotkit.options import Count
 
 _SPLITS = ("train", "val", "test")
+_SHAPES = np.array(["triangle", "circle", "square"])
 _TRIANGLE_INRADIUS = 3**-0.75  # of an equilateral triangle with an area of 1
 
 
@@ -25,6 +27,8 @@ class Sprites(slotkit.Dataset):
         min_objects: The fewest in a scene.
         max_objects: The most.
     """
+
+    periods = MappingProxyType({"hue": 1.0})
 
     def __init__(
         self,
@@ -46,7 +50,7 @@ class Sprites(slotkit.Dataset):
         draws = torch.from_numpy(random.random((scenes, max_objects, 6), dtype=np.float32))
         x, y, scale, hue, shape, count = draws.unbind(-1)
         counts = min_objects + (count[:, :1] * (max_objects - min_objects + 1)).floor()
-        self.factors = {
+        self._objects = {
             "x": 0.1 + 0.7 * x,
             "y": 0.1 + 0.7 * y,
             "scale": 0.1 + 0.05 * scale,
@@ -54,10 +58,12 @@ class Sprites(slotkit.Dataset):
             "shape": (3 * shape).floor(),
             "present": torch.arange(max_objects) < counts,
         }
+        self.factors = {name: values.numpy() for name, values in self._objects.items()}
+        self.factors["shape"] = _SHAPES[self.factors["shape"].astype(int)]
 
     def inputs(self, indices: Sequence[int], views: Sequence[int]) -> Tensor:
         coverage = self._coverage(indices, self.image_size)
-        turns = (6 * self.factors["hue"][list(indices), :, None] + torch.tensor([0, 4, 2])) % 6
+        turns = (6 * self._objects["hue"][list(indices), :, None] + torch.tensor([0, 4, 2])) % 6
         colours = ((turns - 3).abs() - 1).clamp(0, 1)
         images = coverage.new_zeros(len(indices), 3, self.image_size, self.image_size)
         for colour, alpha in zip(colours.unbind(1), coverage.unbind(1), strict=True):
@@ -65,18 +71,18 @@ class Sprites(slotkit.Dataset):
         return images
 
     def digest(self, index: int) -> str:
-        return f"{[values[index].tolist() for values in self.factors.values()]} {self.image_size}"
+        return f"{[values[index].tolist() for values in self._objects.values()]} {self.image_size}"
 
     def truth(self, indices: Sequence[int], size: int) -> slotkit.Truth:
         inside = self._coverage(indices, size) > 0.5
         instances = (inside * torch.arange(1, inside.shape[1] + 1)[:, None, None]).amax(dim=1)
-        shapes = torch.nn.functional.pad(self.factors["shape"][list(indices)].long() + 1, (1, 0))
+        shapes = torch.nn.functional.pad(self._objects["shape"][list(indices)].long() + 1, (1, 0))
         classes = shapes.gather(1, instances.flatten(1)).view_as(instances)
         return slotkit.Truth(instances=instances, classes=classes)
 
     def _coverage(self, indices: Sequence[int], size: int) -> Tensor:
         """How much of each pixel each object covers, `B objects H W`, from its signed distance."""
-        f = {name: values[list(indices), :, None, None] for name, values in self.factors.items()}
+        f = {name: values[list(indices), :, None, None] for name, values in self._objects.items()}
         centres = (torch.arange(size) + 0.5) / size
         right, down = (centres - f["x"]).abs(), centres[:, None] - f["y"]
         triangle = down.maximum(right * 3**0.5 / 2 - down / 2) - f["scale"] * _TRIANGLE_INRADIUS

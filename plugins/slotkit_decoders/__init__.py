@@ -8,7 +8,9 @@ def slotkit_register(registry: slotkit.Registry) -> None:
     for name, target, summary in (
         ("mlp", "mlp:MLPDecoder", "Additive: an MLP at each position"),
         ("broadcast", "convolutional:BroadcastDecoder", "Additive: convolutions for each slot"),
+        ("dense", "dense:DenseDecoder", "Additive: a linear map, and an MLP for each patch"),
         ("transformer", "transformer:TransformerDecoder", "Autoregressive"),
         ("conv", "convolutional:ConvDecoder", "Convolutions over all slots together"),
+        ("mirror", "convolutional:MirrorDecoder", "A plain auto-encoder's"),
     ):
         registry.add("decoder", name, f"slotkit_decoders.{target}", summary)

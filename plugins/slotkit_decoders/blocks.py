@@ -4,7 +4,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from slotkit.layers import attention, mlp, widened
+from slotkit.layers import attention, compete, mlp
 
 
 class SelfAttention(nn.Module):
@@ -27,9 +27,9 @@ class SelfAttention(nn.Module):
 class CrossAttention(nn.Module):
     """Attention to the slots. They are few, so W_q and W_o fold into their keys and values."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, ground: bool) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.ground = heads, ground
         self.to_queries = nn.Linear(width, width, bias=False)
         self.to_kv = nn.Linear(width, 2 * width, bias=False)
         self.to_output = nn.Linear(width, width, bias=False)
@@ -45,18 +45,18 @@ class CrossAttention(nn.Module):
 
     def forward(self, tokens: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """The update, and the attention `B heads K N`."""
-        weights = widened(keys @ tokens.mT).unflatten(1, (self.heads, -1)).softmax(dim=2)
+        weights = compete((keys @ tokens.mT).unflatten(1, (self.heads, -1)), 2, self.ground)
         return rearrange(weights, "b h k n -> b n (h k)").to(values.dtype) @ values, weights
 
 
 class Block(nn.Module):
     """Pre-norm self-attention, cross-attention and MLP."""
 
-    def __init__(self, width: int, heads: int, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, dropout: float, ground: bool) -> None:
         super().__init__()
         self.norm_self, self.norm_cross, self.norm_mlp = (nn.LayerNorm(width) for _ in range(3))
         self.self_attention = SelfAttention(width, heads)
-        self.cross_attention = CrossAttention(width, heads)
+        self.cross_attention = CrossAttention(width, heads, ground)
         self.mlp = mlp([width, 4 * width, width])
         self.dropout = nn.Dropout(dropout)
 

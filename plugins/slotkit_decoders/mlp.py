@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import LearnedPositions, LinearPositions, to_map, widened
+from slotkit.layers import LearnedPositions, LinearPositions, compete, to_map, widened
 from slotkit.options import Count
 
 _POSITION_GAIN = 10.0  # sharp edges need steep ramps, which small weights take long to reach
@@ -25,6 +25,8 @@ class MLPDecoder(slotkit.Decoder):
         sample: In training, decode only this many random positions.
     """
 
+    replayable = True
+
     def __init__(
         self,
         *,
@@ -32,6 +34,7 @@ class MLPDecoder(slotkit.Decoder):
         target_dim: int,
         target_grid: tuple[int, int],
         target_kind: str,
+        leaves_ground: bool = False,
         hidden_dim: Count | None = None,
         layers: Count = 3,
         activation: Literal["relu", "leaky_relu"] = "relu",
@@ -41,7 +44,7 @@ class MLPDecoder(slotkit.Decoder):
         super().__init__()
         on_tokens = target_kind == "tokens"
         width = hidden_dim or (2048 if on_tokens else 64)
-        self.grid, self.sample = target_grid, sample
+        self.grid, self.sample, self.ground = target_grid, sample, leaves_ground
         learned = positions == "learned" if positions else on_tokens
         self.positions = (
             LearnedPositions(target_grid, slot_dim)
@@ -79,7 +82,10 @@ class MLPDecoder(slotkit.Decoder):
         hidden = self.activation(hidden.flatten(0, 2))
         for layer in self.hidden:
             hidden = self.activation(layer(hidden))
-        masks = widened(self.to_alpha(hidden).view(pairs)).softmax(dim=-1)
-        # The masks sum to 1, so mixing commutes with the last layer, which then runs once.
+        masks = compete(self.to_alpha(hidden).view(pairs), -1, self.ground)
+        # Mixing commutes with the last layer, which then runs once.
         mixed = (masks[..., None].to(hidden.dtype) * hidden.view(*pairs, -1)).sum(dim=2)
-        return self.to_target(mixed), masks
+        values = self.to_target(mixed)
+        if self.ground:  # which has no bias either
+            values = values - (1 - masks.sum(dim=-1, keepdim=True)) * self.to_target.bias
+        return values, masks

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import LearnedPositions, to_map, to_tokens
+from slotkit.layers import LearnedPositions, from_patches, to_map, to_patches, to_tokens
 from slotkit.options import Count, Share
 from slotkit_decoders.blocks import Block
 
@@ -33,6 +33,9 @@ class TransformerDecoder(slotkit.Decoder):
             `"reading"` is the next step, whose input it is.
     """
 
+    reads_target = True
+    replayable = True
+
     def __init__(
         self,
         *,
@@ -40,6 +43,7 @@ class TransformerDecoder(slotkit.Decoder):
         target_dim: int,
         target_grid: tuple[int, int],
         target_kind: str,
+        leaves_ground: bool = False,
         width: Count | None = None,
         layers: Count = 4,
         heads: Count = 4,
@@ -62,12 +66,14 @@ class TransformerDecoder(slotkit.Decoder):
         self.embed_tokens = _embedding(token_dim, width)
         self.embed_slots = _embedding(slot_dim, width)
         self.positions = LearnedPositions(self._grid(self.size), width) if position_code else None
-        self.blocks: Any = nn.ModuleList(Block(width, heads, dropout) for _ in range(layers))
+        self.blocks: Any = nn.ModuleList(
+            Block(width, heads, dropout, leaves_ground) for _ in range(layers)
+        )
         self.to_target = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, token_dim))
 
     def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
         size = features.target.shape[2:]
-        target = self._patches(features.target.detach()).to(self.start.dtype)
+        target = to_tokens(to_patches(features.target.detach(), self.patch)).to(self.start.dtype)
         shifted = torch.cat([self.start.expand(len(target), 1, -1), target], dim=1)
         codes = self._codes(size)
         hidden = self.embed_tokens(shifted[:, : len(codes)]) + codes
@@ -102,17 +108,11 @@ class TransformerDecoder(slotkit.Decoder):
     def _grid(self, size: Sequence[int]) -> list[int]:
         return [math.ceil(side / self.patch) for side in size]
 
-    def _patches(self, target: Tensor) -> Tensor:
-        if self.patch > 1:
-            padding = (0, -target.shape[3] % self.patch, 0, -target.shape[2] % self.patch)
-            target = F.pixel_unshuffle(F.pad(target, padding), self.patch)
-        return to_tokens(target)
-
     def _decoding(self, tokens: Tensor, masks: Tensor, size: Sequence[int]) -> slotkit.Decoding:
         tokens, masks = tokens[:, : tokens.shape[1] - self.lag], masks[..., self.lag :]
         values, masks = to_map(tokens, self._grid(size)), masks.unflatten(2, self._grid(size))
         if self.patch > 1:
-            values = F.pixel_shuffle(values, self.patch)[..., : size[0], : size[1]]
+            values = from_patches(values, self.patch, size)
             masks = F.interpolate(masks, scale_factor=self.patch, mode="bilinear")
             masks = masks[..., : size[0], : size[1]]
         return slotkit.Decoding(reconstruction=values, masks=masks)

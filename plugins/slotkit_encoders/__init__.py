@@ -13,6 +13,7 @@ def slotkit_register(registry: slotkit.Registry) -> None:
             "Draws each object's tokens together",
         ),
         ("cnn", "cnn:CNN", "Convolutions, trained with the model"),
+        ("patches", "patches:Patches", "Each patch's features, bound to its place"),
         ("pixels", "pixels:Pixels", "Each pixel's colour and place"),
     ):
         registry.add("encoder", name, f"slotkit_encoders.{target}", summary)

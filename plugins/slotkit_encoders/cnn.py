@@ -18,12 +18,17 @@ class CNN(slotkit.Encoder):
     Args:
         channels: The convolutions' width.
         layers: How many there are.
-        kernel_size: Their side.
+        kernel_size: Their side. An even one needs every layer to halve.
         halvings: How many of them, from the first, have a stride of 2.
         positions: `"add"` is the paper's position code. `"multiply"` scales the features of
             bias-free convolutions by it, so that black looks the same everywhere: on a black
             ground, objects separate much sooner.
+        project: Without the position code, the norm and the MLP, the tokens are the last
+            convolution's features.
+        grey: Read and reconstruct one channel, the mean of the three.
     """
+
+    replayable = True
 
     def __init__(
         self,
@@ -35,41 +40,51 @@ class CNN(slotkit.Encoder):
         kernel_size: Count = 5,
         halvings: Whole = 0,
         positions: Literal["add", "multiply"] = "add",
+        project: bool = True,
+        grey: bool = False,
     ) -> None:
         super().__init__()
-        if kernel_size % 2 == 0:
-            raise slotkit.SlotkitError(f"kernel_size must be odd, not {kernel_size}.")
+        if kernel_size % 2 == 0 and (halvings < layers or image_size % 2**halvings):
+            raise slotkit.SlotkitError(
+                f"An even kernel_size ({kernel_size}) needs as many halvings as layers, and an "
+                "image_size that can be halved so often."
+            )
         if halvings > layers:
             raise slotkit.SlotkitError(f"cnn cannot halve {halvings} times in {layers} layers.")
-        self.adds = positions == "add"
+        self.adds, self.grey, colours = positions == "add", grey, 1 if grey else 3
         self.convolutions = nn.Sequential()
         for layer in range(layers):
-            inputs, stride = channels if layer else 3, 2 if layer < halvings else 1
+            inputs, stride = channels if layer else colours, 2 if layer < halvings else 1
             convolution = nn.Conv2d(
-                inputs, channels, kernel_size, stride, kernel_size // 2, bias=self.adds
+                inputs, channels, kernel_size, stride, (kernel_size - 1) // 2, bias=self.adds
             )
             # torch's default shrinks the signal at each layer, until the position code drowns it.
             nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
             self.convolutions.extend([convolution, nn.ReLU(inplace=True)])
-        self.positions = LinearPositions(channels)
-        self.project = nn.Sequential(
-            nn.LayerNorm(channels, eps=1e-3), mlp([channels, channels, slot_dim])
-        )
+        self.project = None
+        if project:
+            self.positions = LinearPositions(channels)
+            self.project = nn.Sequential(
+                nn.LayerNorm(channels, eps=1e-3), mlp([channels, channels, slot_dim])
+            )
         self.size_step = 2**halvings
         side = math.ceil(image_size / 2**halvings)
         self.layout = slotkit.Layout(
-            feature_dim=slot_dim,
+            feature_dim=slot_dim if project else channels,
             grid=(side, side),
-            target_dim=3,
+            target_dim=colours,
             target_grid=(image_size, image_size),
             target_kind="pixels",
         )
 
     def forward(self, images: Tensor) -> slotkit.Features:
         check_images(images)
-        levels = 2 * images - 1 if self.adds else images
+        target = images.mean(dim=1, keepdim=True) if self.grey else images
+        levels = 2 * target - 1 if self.adds else target
         maps = self.convolutions(levels.contiguous(memory_format=torch.channels_last))
         grid = (maps.shape[2], maps.shape[3])
-        cells, code = to_tokens(maps), self.positions(grid)
-        tokens = self.project(cells + code if self.adds else cells * (1 + code))
-        return slotkit.Features(tokens=tokens, grid=grid, inputs=images, target=images)
+        tokens = to_tokens(maps)
+        if self.project is not None:
+            code = self.positions(grid)
+            tokens = self.project(tokens + code if self.adds else tokens * (1 + code))
+        return slotkit.Features(tokens=tokens, grid=grid, inputs=images, target=target)

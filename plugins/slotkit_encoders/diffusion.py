@@ -15,6 +15,7 @@ from torch import Tensor
 import slotkit
 from slotkit.layers import full_precision, to_map, to_tokens, widened
 from slotkit.options import Count, Positive, Share, part
+from slotkit_encoders.dino import Dino
 from slotkit_encoders.walk import Walk, require_few_tokens
 
 
@@ -62,6 +63,11 @@ class Diffusion(slotkit.Encoder):
         if self.gives_coordinates:
             self.inner.requires_grad_(False)  # no gradient passes through the graph
             self.layout = attrs.evolve(self.layout, feature_dim=modes)
+
+    @property
+    def replayable(self) -> bool:  # type: ignore[override]
+        """Only a walk that is precomputed: an eigensolver reads its own results."""
+        return isinstance(self.inner, Dino)
 
     def forward(self, images: Tensor) -> slotkit.Features:
         return self.finish(images, self.precompute(images, {}))

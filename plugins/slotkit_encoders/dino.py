@@ -31,6 +31,8 @@ class Dino(slotkit.Encoder):
             fitted before training.
     """
 
+    replayable = True
+
     def __init__(
         self,
         *,

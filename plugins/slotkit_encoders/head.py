@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import LinearPositions, mlp
+from slotkit.layers import LinearPositions, is_recording, mlp
 
 
 class Projection(nn.Module):
@@ -56,7 +56,7 @@ class PrincipalComponents(nn.Module):
             self.axes.copy_(axes.flip(1).T[:kept] / variances[-kept:].mean().clamp_min(1e-6).sqrt())
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if not torch.compiler.is_compiling() and not self.mean.any():
+        if not is_recording() and not self.mean.any():
             raise slotkit.SlotkitError(
                 "The encoder's components are not fitted. slotkit train and slotkit eval fit "
                 "them; in your own loop, call model.encoder.fit([model.encoder.precompute(images, "

@@ -12,6 +12,7 @@ class Pixels(slotkit.Encoder):
     """A token for each pixel: its colour and its `(y, x)`, all in [0, 1]. It has no weights."""
 
     size_step = 1
+    replayable = True
 
     def __init__(self, *, image_size: int) -> None:
         super().__init__()

@@ -15,6 +15,8 @@ class Gaussian(slotkit.Prior):
             N(0, I).
     """
 
+    replayable = True
+
     def __init__(self, *, slot_dim: int, learn: bool = True) -> None:
         super().__init__()
         self.mean = nn.Parameter(torch.zeros(slot_dim), requires_grad=learn)
@@ -27,6 +29,8 @@ class Gaussian(slotkit.Prior):
 
 class Learned(slotkit.Prior):
     """Each slot starts from a learned vector of its own, which fixes their number."""
+
+    replayable = True
 
     def __init__(self, *, num_slots: int, slot_dim: int) -> None:
         super().__init__()
@@ -43,6 +47,8 @@ class Learned(slotkit.Prior):
 
 class Farthest(slotkit.Prior):
     """The token farthest from the mean, then each time the token farthest from those chosen."""
+
+    replayable = True
 
     def __init__(self, *, feature_dim: int, slot_dim: int) -> None:
         super().__init__()

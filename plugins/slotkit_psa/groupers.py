@@ -17,6 +17,8 @@ from slotkit_psa.points import Points
 class _ProbabilisticSlotAttention(slotkit.Grouper):
     """Algorithm 1, given a way to make keys and values."""
 
+    replayable = True
+
     def __init__(
         self,
         feature_dim: int,

@@ -12,7 +12,7 @@ from slotkit_psa.points import Points
 _EPSILON = 1e-12  # keeps an empty slot finite
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Mixture:
     """π (`B K`), μ and σ² (`B K S`)."""
 

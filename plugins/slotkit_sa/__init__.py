@@ -1,4 +1,4 @@
-"""Slot Attention (Locatello et al. 2020), and DINOSAUR (Seitzer et al. 2023) as its recipe."""
+"""Slot Attention and FgSeg, with the recipes of the papers that use them."""
 
 from pathlib import Path
 
@@ -8,4 +8,5 @@ import slotkit
 @slotkit.hookimpl
 def slotkit_register(registry: slotkit.Registry) -> None:
     registry.add("grouper", "sa", "slotkit_sa.grouper:SlotAttention", "Slot Attention")
+    registry.add("grouper", "fgseg", "slotkit_sa.fgseg:FgSeg", "One slot takes the figure")
     registry.add_recipes(Path(__file__).with_name("recipes"))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import SlotUpdate, widened
+from slotkit.layers import SlotUpdate, compete
 from slotkit.options import Count
 
 _EPSILON = 1e-8
@@ -24,6 +24,8 @@ class SlotAttention(slotkit.Grouper):
             to the initial slots (Jia et al. 2023).
     """
 
+    replayable = True
+
     def __init__(
         self,
         *,
@@ -36,7 +38,7 @@ class SlotAttention(slotkit.Grouper):
     ) -> None:
         super().__init__()
         if slot_dim % heads:
-            raise slotkit.SlotkitError(f"sa's {heads} heads must divide slot_dim ({slot_dim}).")
+            raise slotkit.SlotkitError(f"The {heads} heads must divide slot_dim ({slot_dim}).")
         self.iterations, self.heads, self.gradient = iterations, heads, gradient
         self.trains_prior = gradient != "implicit"
         self.norm_tokens = nn.LayerNorm(feature_dim)
@@ -65,7 +67,7 @@ class SlotAttention(slotkit.Grouper):
         value_weights = self.to_values.weight.unflatten(0, (self.heads, -1))
         queries = self.to_queries(self.norm_slots(slots)).unflatten(-1, (self.heads, -1))
         queries = torch.einsum("bkhs,hsd->bkhd", queries * queries.shape[-1] ** -0.5, key_weights)
-        attention = widened(queries.flatten(1, 2) @ tokens.mT).softmax(dim=1)
+        attention = compete(queries.flatten(1, 2) @ tokens.mT, 1, self.leaves_ground)
         weights = attention + _EPSILON
         means = (weights / weights.sum(dim=-1, keepdim=True)).to(tokens.dtype) @ tokens
         updates = torch.einsum(

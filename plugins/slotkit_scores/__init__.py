@@ -13,3 +13,9 @@ def slotkit_register(registry: slotkit.Registry) -> None:
         "ari": "Adjusted Rand index with the background",
     }.items():
         registry.add("metric", name, f"slotkit_scores.masks:{name}", summary)
+    registry.add(
+        "metric",
+        "p_mse",
+        "slotkit_scores.reconstruction:p_mse",
+        "Summed squared error",
+    )

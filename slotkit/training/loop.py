@@ -1,6 +1,5 @@
 """The training loop."""
 
-import math
 import signal
 import threading
 import time
@@ -8,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import attrs
 import torch
@@ -16,19 +16,21 @@ from accelerate import Accelerator
 from slotkit.cache import Feeder
 from slotkit.config import Config, Source, read_config
 from slotkit.console import progress, say
-from slotkit.data import open_dataset
+from slotkit.data import scattered
 from slotkit.errors import SlotkitError, warn
-from slotkit.evaluation import score
-from slotkit.hardware import autocast, choose_precision
+from slotkit.evaluation import score, try_scoring
+from slotkit.hardware import choose_precision, reuse_memory, spare_memory
 from slotkit.model import Model
 from slotkit.order import Order
 from slotkit.pictures import save_picture, slot_sheet
 from slotkit.recipes import Overrides, parse_overrides
 from slotkit.runs import Run
+from slotkit.splits import open_dataset
 from slotkit.training import checkpoint
 from slotkit.training.collapse import collapse
 from slotkit.training.objective import Objective
-from slotkit.training.optimizer import Optimizer, rate_factor
+from slotkit.training.optimizer import rate_factor
+from slotkit.training.stepper import Stepper
 
 _PICTURED_IMAGES = 8
 
@@ -72,6 +74,7 @@ def train(
             raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.build.")
     run = Run(out)
     run.check_holds(config)
+    reuse_memory()
     with torch.random.fork_rng(range(torch.accelerator.device_count())):
         return _Trainer(config, run, model).train()
 
@@ -85,34 +88,40 @@ class _Trainer:
         self.device = self.accelerator.device
 
         self.dataset = open_dataset(config, None)
-        self.indices = self.dataset.subset(self.settings.images)
-        self.order = Order(self.indices, self.settings, config.seed)
+        self.order = Order(self.dataset, self.settings, config.seed)
+        self.indices = self.order.indices
         self.facts = self._facts()
         self.precision = self.facts["precision"]
         self.scoring = read_config(config, {"eval.split": self.settings.score_split})
         self.scored = None
         if self.settings.score_every:
             self.scored = open_dataset(config, self.settings.score_split)
-            self.scored.truth([0], config.eval.mask_size)  # fails now, not hours in
-        objects = self.dataset.max_objects
-        if objects is not None and config.model.num_slots <= objects:
-            warn(
-                f"Images hold up to {objects} objects and a background, but there are only "
-                f"{config.model.num_slots} slots. Set model.num_slots={objects + 1}."
-            )
 
         torch.manual_seed(config.seed)
         self.model = model or Model(config)
         self.model.config = config
         self.objective = self.accelerator.prepare_model(Objective(self.model)).train()
-        self.optimizer = Optimizer(self.objective, self.settings, self.precision)
+        self._check_slots()
+        self.stepper = Stepper(self.objective, self.precision)
+        self.optimizer = self.stepper.optimizer
         self.feeder = Feeder(
             self.dataset,
             self.objective.stages(),
             self.precision,
             self.device,
             keep=self.settings.views > 0,
+            room=spare_memory(self.device),
         )
+
+    def _check_slots(self) -> None:
+        objects, slots = self.dataset.max_objects, self.config.model.num_slots
+        if objects is not None and slots < (
+            needed := objects + 1 - self.model.grouper.leaves_ground
+        ):
+            warn(
+                f"Images hold up to {objects} objects and a background, but there are only "
+                f"{slots} slots. Set model.num_slots={needed}."
+            )
 
     def _facts(self) -> dict:
         """The precision and the images, which a resumed run must keep."""
@@ -142,6 +151,7 @@ class _Trainer:
                     self._begin()
                 self.run.rewind_log(step or 0)
                 self._run_steps(step or 0)
+        self.model.zero_grad()
         return Trained(self.model.eval(), self.run.folder, self.dataset.unreadable)
 
     def _begin(self) -> None:
@@ -150,15 +160,22 @@ class _Trainer:
             _, terms = self.objective(self.feeder(self.order.batch(0)[:2]))
         if not terms:
             raise SlotkitError("This model has no loss to train on. Set model.decoder.")
+        if self.scored is not None:  # fails now, not hours in
+            try_scoring(self.model, self.scoring, self.scored)
         self.run.claim(self.config, **self.facts)
         checkpoint.save(self.run, self.objective, self.optimizer, 0)
 
     def _run_steps(self, start: int) -> None:
         settings, began, self.saved_step = self.settings, time.monotonic(), start
         with progress("Training", settings.steps, start) as advance, _deferred_stop() as stop:
+            batch = self._batch(start)
             for step in range(start, settings.steps):
-                losses = self._step(step)
                 done = step + 1
+                terms, norm = self.stepper.backward(step, batch)
+                batch = self._batch(done)  # while an accelerator is still busy with this one
+                self._require_finite(terms["loss"] + norm, done)
+                losses = {name: value.item() for name, value in terms.items()}
+                self.stepper.update()
                 if self._is_due(done, settings.log_every):
                     rate = settings.lr * rate_factor(settings, step)
                     seconds = round(time.monotonic() - began, 2)
@@ -175,27 +192,20 @@ class _Trainer:
     def _is_due(self, done: int, every: int) -> bool:
         return done % every == 0 or done == self.settings.steps
 
-    def _step(self, step: int) -> dict[str, float]:
-        # Seeded by the step, so that a resume needs no generator's state.
-        torch.manual_seed(self.config.seed + 0x9E3779B1 * (step + 1))
-        batch = self.feeder(self.order.batch(step))
-        with autocast(self.precision, self.device):
-            loss, terms = self.objective(batch)
-        self.accelerator.backward(loss)
-        limit = self.settings.clip or math.inf
-        norm = self.accelerator.clip_grad_norm_(self.optimizer.parameters, limit)
-        self._require_finite(loss + norm, step + 1)
-        self.optimizer.step(step)
-        return {name: value.item() for name, value in {"loss": loss, **terms}.items()}
+    def _batch(self, step: int) -> Any:
+        return self.feeder(self.order.batch(step)) if step < self.settings.steps else None
 
     def _checkpoint(self, done: int) -> None:
-        batch = self.feeder([(int(index), 0) for index in self.indices[:_PICTURED_IMAGES]])
+        # Scattered, since neighbours in a data set of factors look all but the same.
+        shown = self.indices[scattered(len(self.indices), _PICTURED_IMAGES)]
+        batch = self.feeder([(index, 0) for index in shown.tolist()])
         with self.model.evaluating():
             output = self.model(batch.inputs, precomputed=batch.precomputed["encoder"])
         self._require_finite(output.loss + output.slots.sum(), done)
         save_picture(slot_sheet(output), self.run.picture_file(done))
+        masks = output.masks.get("attention" if self.model.grouper.has_masks else "decoder")
         is_settled = done > self.settings.warmup or done == self.settings.steps
-        if is_settled and (symptom := collapse(output.grouping.masks)):
+        if is_settled and masks is not None and (symptom := collapse(masks)):
             self.run.log(done, collapsed=symptom)
             warn(f"At step {done:,} the slots have collapsed: {symptom}.")
         checkpoint.save(self.run, self.objective, self.optimizer, done)

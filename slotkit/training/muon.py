@@ -27,12 +27,15 @@ class Muon(torch.optim.Optimizer):
             for matrix in group["params"]:
                 if matrix.grad is not None:
                     by_shape[matrix.shape].append(matrix)
-            for (rows, columns), matrices in by_shape.items():
+            for matrices in by_shape.values():
                 directions = torch.stack([self._look_ahead(matrix) for matrix in matrices])
-                updates = _orthogonalised(directions.to(self._dtype))
-                for matrix, update in zip(matrices, updates, strict=True):
-                    matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                    matrix.sub_(update, alpha=group["lr"] * max(1, rows / columns) ** 0.5)
+                updates = _orthogonalised(directions.flatten(2).to(self._dtype))
+                rows, columns = updates.shape[1:]
+                updates = updates.to(directions) * (group["lr"] * max(1, rows / columns) ** 0.5)
+                for matrix, update in zip(matrices, updates.view_as(directions), strict=True):
+                    if group["weight_decay"]:
+                        matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                    matrix.sub_(update)
 
     def _look_ahead(self, matrix: Any) -> Tensor:
         state = self.state[matrix]

@@ -45,24 +45,35 @@ class Optimizer:
             groups[by_muon, scale * (settings.muon_lr if by_muon else settings.lr)].append(
                 named[name]
             )
+        # Rates are tensors on the device, so that a replayed step sees them change.
+        device = self.parameters[0].device
         adam, muon = (
-            [{"params": ps, "lr": lr, "peak": lr} for (m, lr), ps in groups.items() if m == by_muon]
+            [
+                {"params": parameters, "lr": torch.tensor(lr, device=device), "peak": lr}
+                for (is_muon, lr), parameters in groups.items()
+                if is_muon == by_muon
+            ]
             for by_muon in (False, True)
         )
         self._optimizers: dict[str, torch.optim.Optimizer] = {}
         if adam:
             self._optimizers["adam"] = torch.optim.AdamW(
-                adam, weight_decay=settings.weight_decay, fused=True
+                adam,
+                weight_decay=settings.weight_decay,
+                fused=True,
+                capturable=device.type == "cuda",
             )
         if muon:
             self._optimizers["muon"] = Muon(muon, settings.weight_decay, getattr(torch, precision))
 
-    def step(self, step: int) -> None:
+    def set_rates(self, step: int) -> None:
         for optimizer in self._optimizers.values():
             for group in optimizer.param_groups:
-                group["lr"] = group["peak"] * rate_factor(self._settings, step)
+                group["lr"].fill_(group["peak"] * rate_factor(self._settings, step))
+
+    def step(self) -> None:
+        for optimizer in self._optimizers.values():
             optimizer.step()
-            optimizer.zero_grad()
 
     def state(self) -> Tensors:
         return {

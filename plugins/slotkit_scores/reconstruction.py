@@ -1,0 +1,9 @@
+"""Scores of reconstructions."""
+
+import slotkit
+
+
+def p_mse(comparison: slotkit.Comparison) -> dict[str, list[float]]:
+    """Squared error summed over pixels and channels. A grey image has one channel."""
+    errors = (comparison.reconstruction - comparison.output.features.inputs).square().flatten(1)
+    return {"reconstruction": (errors.sum(dim=1) * (comparison.dataset.channels / 3)).tolist()}

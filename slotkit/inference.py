@@ -1,0 +1,97 @@
+"""Running a trained model over a data set."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import attrs
+
+from slotkit import weights
+from slotkit.cache import Batch, Feeder
+from slotkit.config import Config, Source, read_config
+from slotkit.console import progress, say
+from slotkit.data import Dataset
+from slotkit.errors import SlotkitError, warn
+from slotkit.hardware import best_device, choose_precision
+from slotkit.model import Model
+from slotkit.order import Order
+from slotkit.recipes import Overrides, parse_overrides
+from slotkit.records import Tensors
+from slotkit.runs import Run
+from slotkit.saving import instantiate, locate
+from slotkit.specs import HOLD_OUT
+from slotkit.splits import open_dataset
+
+
+@attrs.frozen(eq=False)
+class Subject:
+    """A model to measure, the config to do it by, and its run and step if it has them."""
+
+    model: Model
+    config: Config
+    run: Run | None = None
+    step: int | None = None
+
+
+def changes_of(
+    overrides: Overrides, data: str | PathLike[str] | None, named: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The overrides, and those of a function's arguments that were given."""
+    named = {"data.root": data, **(named or {})}
+    return parse_overrides(overrides) | {k: v for k, v in named.items() if v is not None}
+
+
+def open_subject(source: Source | Model, changes: Mapping[str, Any]) -> Subject:
+    """A run's model on the best device; a recipe's, untrained; or a built one, where it is."""
+    if isinstance(source, Model):
+        source.require_float32()
+        config = read_config(source.config, changes)
+        if (config.model, config.seed) != (source.config.model, source.config.seed):
+            raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.load.")
+        return Subject(source, config)
+
+    config, run = locate(source, changes)
+    step = (weights.step_of(run.weights_file) if run else 0) if config.train.steps else None
+    if step is not None and step < config.train.steps:
+        say(f"These weights have had {step:,} of {config.train.steps:,} training steps.")
+    if run is not None and config.data.get(HOLD_OUT):
+        trained = run.config().data
+        if (
+            trained["name"] == config.data["name"]
+            and trained.get(HOLD_OUT) != config.data[HOLD_OUT]
+        ):
+            warn(f"{run.folder} held out other images, so it may have trained on these.")
+    model = instantiate(config, run).to(best_device())
+    if run is None:
+        model.encoder.fit(_fitting_batches(model, config))
+    return Subject(model, config, run, step)
+
+
+def _fitting_batches(model: Model, config: Config) -> Iterator[Tensors]:
+    """What training would fit the encoder on. The images are opened only if it asks for them."""
+    dataset = open_dataset(config, None)
+    precision = choose_precision(config.train.precision, model.device)
+    order = Order(dataset, config.train, config.seed)
+    feeder = Feeder(dataset, {"encoder": model.encoder}, precision, model.device, keep=True)
+    yield from feeder.stream("encoder", order.fitting_batches())
+
+
+def batches(
+    model: Model, config: Config, dataset: Dataset, indices: Sequence[int], label: str
+) -> Iterator[tuple[Sequence[int], Batch]]:
+    """View 0 of each image, a batch at a time. Call the model on them within `evaluating`."""
+    size, precision = config.eval.batch_size, choose_precision(config.eval.precision, model.device)
+    feeder = Feeder(dataset, {"encoder": model.encoder}, precision, model.device, keep=True)
+    feeder.fill((index, 0) for index in indices)
+    with progress(label, len(indices)) as advance:
+        for start in range(0, len(indices), size):
+            chunk = indices[start : start + size]
+            yield chunk, feeder([(index, 0) for index in chunk])
+            advance(len(chunk))
+
+
+def one_batch(model: Model, config: Config, dataset: Dataset, indices: Sequence[int]) -> Batch:
+    """A few images, with no progress bar and nothing cached."""
+    precision = choose_precision(config.eval.precision, model.device)
+    feeder = Feeder(dataset, {"encoder": model.encoder}, precision, model.device, keep=False)
+    return feeder([(index, 0) for index in indices])

@@ -1,0 +1,95 @@
+"""Opening one split of a data set, with combinations of factors held out of training."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from slotkit import options, rules, specs
+from slotkit.config import Source, read_config
+from slotkit.data import Dataset, Truth
+from slotkit.errors import SlotkitError, unknown
+from slotkit.recipes import Overrides
+
+_SPLITS = ("train", "val", "test")
+_VALIDATION_SHARE = 0.05
+
+
+def open_dataset(source: Source, split: str | None = None, overrides: Overrides = ()) -> Dataset:
+    """Open a split of a config's data set, as training and scoring see it.
+
+    Args:
+        source: A recipe, a run, or a config.
+        split: Its name, or None for the images to train on.
+        overrides: Changes to the config, such as `["data.root=VOCdevkit"]`.
+    """
+    config = read_config(source, overrides)
+    spec = dict(config.data)
+    hold_out = spec.pop(specs.HOLD_OUT, None)
+    sizes = {"split": split, "image_size": config.model.image_size}
+    dataset: Dataset = specs.construct("dataset", spec, sizes, "data")
+    has_splits = "split" in options.keywords(type(dataset))
+    if hold_out or (not has_splits and dataset.factors) or dataset.redundant:
+        rule = _rule(dataset, hold_out) if hold_out else None
+        dataset = Selection(dataset, _chosen(dataset, rule, split or "train", has_splits), rule)
+    if not len(dataset):
+        raise SlotkitError(f"The data set '{spec['name']}' has no images in this split.")
+    return dataset
+
+
+def _rule(dataset: Dataset, hold_out: str) -> str:
+    if not dataset.factors:
+        raise SlotkitError("This data set has no factors, so data.hold_out cannot apply to it.")
+    if rules.is_rule(hold_out):
+        return hold_out
+    if hold_out not in dataset.conditions:
+        error = unknown("condition in data.hold_out:", hold_out, dataset.conditions)
+        raise SlotkitError(f"{error} Or write a rule on the factors {', '.join(dataset.factors)}.")
+    return dataset.conditions[hold_out]
+
+
+def _chosen(dataset: Dataset, rule: str | None, split: str, has_splits: bool) -> np.ndarray:
+    if not has_splits and split not in _SPLITS:
+        raise unknown("split", split, _SPLITS)
+    if not has_splits and split == "test" and rule is None:
+        raise SlotkitError("Nothing is held out, so there is no test split. Set data.hold_out.")
+    held, dropped = (
+        rules.matches(text, dataset.factors) if text else np.zeros(len(dataset), dtype=bool)
+        for text in (rule, dataset.redundant)
+    )
+    if rule and len(np.unique(held[~dropped])) < 2:
+        amount = "every" if held[~dropped].any() else "no"
+        raise SlotkitError(f"data.hold_out is '{rule}', which {amount} image meets.")
+    if split == "test" and rule:
+        return np.flatnonzero(held & ~dropped)
+    kept = ~held & ~dropped
+    if has_splits:
+        return np.flatnonzero(kept)
+    order = np.random.RandomState(0).permutation(len(dataset))
+    order = order[kept[order]]
+    cut = max(1, round(_VALIDATION_SHARE * len(order)))
+    return np.sort(order[:cut] if split == "val" else order[cut:])
+
+
+class Selection(Dataset):
+    """Some of another data set's images."""
+
+    def __init__(self, whole: Dataset, rows: np.ndarray, held_out: str | None) -> None:
+        self._whole, self._rows, self.held_out = whole, rows, held_out
+        self.ids = [whole.ids[row] for row in rows.tolist()]
+        for fact in ("max_objects", "unreadable", "channels", "balanced_by", "periods"):
+            setattr(self, fact, getattr(whole, fact))
+
+    @functools.cached_property
+    def factors(self) -> dict[str, np.ndarray]:  # type: ignore[override]
+        return {name: column[self._rows] for name, column in self._whole.factors.items()}
+
+    def inputs(self, indices: Sequence[int], views: Sequence[int]) -> Tensor:
+        return self._whole.inputs(self._rows[list(indices)].tolist(), views)
+
+    def truth(self, indices: Sequence[int], size: int) -> Truth:
+        return self._whole.truth(self._rows[list(indices)].tolist(), size)
+
+    def digest(self, index: int) -> str:
+        return f"{type(self._whole).__qualname__} {self._whole.digest(int(self._rows[index]))}"

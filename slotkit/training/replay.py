@@ -1,0 +1,47 @@
+"""Replaying a step as a CUDA graph: a slot model's kernels are so small that launches dominate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from slotkit.layers import Frozen
+from slotkit.parts import Part
+
+_EAGER_CALLS = 3  # in which libraries pick kernels and optimisers make their state
+
+
+def is_replayable(module: nn.Module) -> bool:
+    if isinstance(module, Part):
+        return module.replayable
+    return isinstance(module, Frozen) or all(map(is_replayable, module.children()))
+
+
+class Replayed:
+    """Calls `function` a few times, records it, and from then on replays the record.
+
+    Its arguments are tensors, alone or in dicts, of the same shapes at each call. Its results
+    are overwritten by the next call.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._calls = function, 0
+        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+
+    def __call__(self, *arguments: Any) -> Any:
+        self._calls += 1
+        if self._calls <= _EAGER_CALLS:
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
+                results = self._function(*arguments)
+            torch.cuda.current_stream().wait_stream(self._stream)
+            return results
+        if self._calls == _EAGER_CALLS + 1:
+            self._arguments = pytree.tree_map(torch.clone, arguments)
+            with torch.cuda.graph(self._graph, stream=self._stream):
+                self._results = self._function(*self._arguments)
+        pytree.tree_map(torch.Tensor.copy_, self._arguments, arguments)
+        self._graph.replay()
+        return self._results
