@@ -8,12 +8,15 @@ from slotkit.files import read_text
 from slotkit.registry import Registry, available, hookimpl, register
 
 if TYPE_CHECKING:
-    from slotkit import arrays, images, layers, metrics, options, testing, weights
+    from slotkit import arrays, images, layers, metrics, options, pretrained, testing, weights
     from slotkit.comparison import Comparison
     from slotkit.config import Config, read_config
     from slotkit.console import progress, say
     from slotkit.data import Dataset, Truth
     from slotkit.evaluation import Report, evaluate
+    from slotkit.generation.frechet import Distances, fid
+    from slotkit.generation.posterior import AggregatePosterior
+    from slotkit.generation.sampling import aggregate_posterior, sample
     from slotkit.images import read_image
     from slotkit.model import Model, build
     from slotkit.parts import Decoder, Encoder, Grouper, Loss, Prior, Refiner
@@ -23,16 +26,30 @@ if TYPE_CHECKING:
     from slotkit.segmentation import Segmented, segment
     from slotkit.showcase import demo
     from slotkit.splits import open_dataset
+    from slotkit.study import Row, Study, compare
     from slotkit.training import Trained, train
 
 # Imported on first use, so that `slotkit list` and a plug-in's hook need no torch.
-_PUBLIC_MODULES = ("arrays", "images", "layers", "metrics", "options", "testing", "weights")
+_PUBLIC_MODULES = (
+    "arrays",
+    "images",
+    "layers",
+    "metrics",
+    "options",
+    "pretrained",
+    "testing",
+    "weights",
+)
 _NAMES_BY_MODULE = {
     "config": ("Config", "read_config"),
     "console": ("progress", "say"),
     "data": ("Dataset", "Truth"),
     "comparison": ("Comparison",),
     "evaluation": ("Report", "evaluate"),
+    "generation.frechet": ("Distances", "fid"),
+    "generation.posterior": ("AggregatePosterior",),
+    "generation.sampling": ("aggregate_posterior", "sample"),
+    "study": ("Row", "Study", "compare"),
     "probes": ("Probed", "probe"),
     "splits": ("open_dataset",),
     "images": ("read_image",),
@@ -46,11 +63,13 @@ _NAMES_BY_MODULE = {
 }
 
 __all__ = [
+    "AggregatePosterior",
     "Comparison",
     "Config",
     "Dataset",
     "Decoder",
     "Decoding",
+    "Distances",
     "Encoder",
     "Features",
     "Grouper",
@@ -64,17 +83,22 @@ __all__ = [
     "Refiner",
     "Registry",
     "Report",
+    "Row",
     "Segmented",
     "SlotkitError",
     "SlotkitWarning",
+    "Study",
     "Tensors",
     "Trained",
     "Truth",
+    "aggregate_posterior",
     "arrays",
     "available",
     "build",
+    "compare",
     "demo",
     "evaluate",
+    "fid",
     "hookimpl",
     "images",
     "layers",
@@ -82,12 +106,14 @@ __all__ = [
     "metrics",
     "open_dataset",
     "options",
+    "pretrained",
     "probe",
     "progress",
     "read_config",
     "read_image",
     "read_text",
     "register",
+    "sample",
     "say",
     "segment",
     "testing",

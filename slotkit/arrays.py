@@ -1,7 +1,6 @@
 """Large arrays that are unpacked once into the cache, and read from there a row at a time."""
 
 import hashlib
-import math
 import os
 import shutil
 from collections.abc import Iterable
@@ -15,6 +14,8 @@ from rich.filesize import decimal
 from slotkit.console import progress, say
 from slotkit.errors import SlotkitError
 from slotkit.files import replacing
+
+_ENDING = 8  # bytes
 
 
 def cache_folder() -> Path:
@@ -31,32 +32,45 @@ def announce(what: str, size: int, remedy: str = "") -> None:
         )
 
 
-def unpacked(source: Path, row: np.dtype, count: int, blocks: Iterable[np.ndarray]) -> np.ndarray:
+def unpacked(
+    source: Path, row: np.dtype, blocks: Iterable[np.ndarray], *, about: int, key: object = None
+) -> np.ndarray:
     """The rows of a compressed file, memory-mapped.
 
     Args:
         source: The file. The cache knows it by its content, so it may move.
         row: The type of one row, with its shape.
-        count: How many rows to expect.
         blocks: The rows, some at a time. They are asked for only if the cache lacks them.
+        about: How many rows to expect.
+        key: Whatever else decides the rows.
     """
     with source.open("rb") as file:
         hasher = hashlib.file_digest(file, "sha256")
-    hasher.update(f"{row} {count}".encode())
+    hasher.update(repr((row, key)).encode())
     path = cache_folder() / "arrays" / hasher.hexdigest()[:32]
     path.parent.mkdir(parents=True, exist_ok=True)
-    size = count * row.itemsize
     with filelock.FileLock(path.with_suffix(".lock")):
-        if not path.exists() or path.stat().st_size != size:
-            # One name for the partial file, so that a killed attempt's gigabytes are reused.
+        if not _is_whole(path):
+            # One name for the partial file, so that a killed attempt leaves no gigabytes behind.
             partial = path.with_suffix(".partial")
             partial.unlink(missing_ok=True)
-            announce(f"the images of {source.name}", size)
-            with replacing(path, partial) as file, progress("Unpacking", count) as advance:
+            announce(f"about {about:,} images of {source.name}", about * row.itemsize)
+            with replacing(path, partial) as file, progress("Unpacking", about) as advance:
                 for block in blocks:
-                    file.write(np.ascontiguousarray(block).data)
+                    file.write(block.tobytes())
                     advance(len(block))
-                if file.tell() != size:
-                    found = math.floor(file.tell() / row.itemsize)
-                    raise SlotkitError(f"{source} holds {found:,} images, not {count:,}.")
-    return np.memmap(path, row, "r", shape=count)
+                file.write(_ending(file.tell()))
+    return np.memmap(path, row, "r", shape=(path.stat().st_size - _ENDING) // row.itemsize)
+
+
+def _ending(length: int) -> bytes:
+    return length.to_bytes(_ENDING, "little")
+
+
+def _is_whole(path: Path) -> bool:
+    """A file ends with its length, so one that a copy cut short is told from a whole one."""
+    if not path.exists() or (length := path.stat().st_size - _ENDING) <= 0:
+        return False
+    with path.open("rb") as file:
+        file.seek(length)
+        return file.read() == _ending(length)

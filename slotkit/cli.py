@@ -3,7 +3,7 @@
 import json as jsonlib
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -94,10 +94,7 @@ def evaluate(
     report = slotkit.evaluate(
         run, data, split=split, void=void, refine=refine, picture=picture, overrides=overrides
     )
-    if json:
-        print(jsonlib.dumps(report.to_dict()))
-    else:
-        tables.print_scores({"score": report})
+    _print(report, lambda report: tables.print_scores({"score": report}), json)
 
 
 @app.command(sort_key=5)
@@ -117,8 +114,7 @@ def segment(
         slots: The most segments in a photo; by default the model's own number.
         no_refine: Leave the masks as the model gives them, not snapped to the photo's edges.
     """
-    overrides = [text for text in photos if _OVERRIDE.match(text) and not Path(text).exists()]
-    paths = [text for text in photos if text not in overrides]
+    paths, overrides = _paths_and_overrides(photos)
     result = slotkit.segment(
         paths, out=out, model=model, num_slots=slots, refine=not no_refine, overrides=overrides
     )
@@ -149,10 +145,105 @@ def probe(
         json: Print one JSON object.
     """
     probed = slotkit.probe(run, data, factors=factor, images=images, overrides=overrides)
+    _print(probed, tables.print_probes, json)
+
+
+@app.command(sort_key=7)
+def compare(
+    *runs: Annotated[str, Parameter(name="RUN")],
+    data: Path | None = None,
+    identifiability: bool = False,
+    untrained: bool = False,
+    plot: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Score runs side by side, with the mean and spread over each config's seeds.
+
+    Args:
+        runs: Runs, then any KEY=VALUE changes to their configs.
+        data: The data set's folder; by default the one that they were trained on.
+        identifiability: Also measure how well slots agree between seeds and with true factors.
+        untrained: Add a row for each config as it is before training.
+        plot: Draw identifiability against compositional contrast in this PNG file.
+        json: Print one JSON object.
+    """
+    paths, overrides = _paths_and_overrides(runs)
+    study = slotkit.compare(
+        paths,
+        data,
+        identifiability=identifiability,
+        untrained=untrained,
+        plot=plot,
+        overrides=overrides,
+    )
+    _print(study, tables.print_study, json)
+
+
+@app.command(sort_key=8)
+def sample(
+    run: str,
+    /,
+    *overrides: Override,
+    out: Path = Path("samples.png"),
+    data: Path | None = None,
+    count: int = 32,
+    seed: int = 0,
+    noise: float = 0.0,
+    images: int | None = None,
+) -> None:
+    """Compose new scenes from a run's aggregate posterior, which is fitted on first use.
+
+    Args:
+        run: A run whose slots are Gaussians, as PSA's are.
+        out: The PNG file for the scenes.
+        data: Fit the posterior again, on the data set in this folder.
+        count: How many scenes, up to 256.
+        seed: Decides them.
+        noise: The share of each slot's standard deviation to add to its mean.
+        images: Fit the posterior again, on this many images. The first fit takes up to 10,000.
+    """
+    settings: dict[str, Any] = {"count": count, "seed": seed, "noise": noise, "images": images}
+    slotkit.sample(run, data, picture=out, overrides=overrides, **settings)
+    say(f"The scenes are in {out}")
+
+
+@app.command(sort_key=9)
+def fid(
+    run: str,
+    /,
+    *overrides: Override,
+    data: Path | None = None,
+    network: str = "inception",
+    weights: Path | None = None,
+    noise: float = 0.0,
+    json: bool = False,
+) -> None:
+    """Take Fréchet distances from real images to reconstructions (RFID) and new scenes (CFID).
+
+    Args:
+        run: A run that reconstructs images.
+        data: The data set's folder; by default the one that the run was trained on.
+        network: inception, which needs the extra fid, or a timm model.
+        weights: A local file of that timm model's weights.
+        noise: The share of each slot's standard deviation to add to its mean.
+        json: Print one JSON object.
+    """
+    distances = slotkit.fid(
+        run, data, network=network, weights=weights, noise=noise, overrides=overrides
+    )
+    _print(distances, tables.print_distances, json)
+
+
+def _paths_and_overrides(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    overrides = [text for text in words if _OVERRIDE.match(text) and not Path(text).exists()]
+    return [text for text in words if text not in overrides], overrides
+
+
+def _print(result: Any, as_table: Callable[[Any], None], json: bool) -> None:
     if json:
-        print(jsonlib.dumps(probed.to_dict()))
+        print(jsonlib.dumps(result.to_dict()))
     else:
-        tables.print_probes(probed)
+        as_table(result)
 
 
 def _report_unreadable(unreadable: Mapping[Any, str]) -> int:

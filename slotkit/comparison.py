@@ -26,6 +26,7 @@ class Comparison:
         dataset: The split that is being scored.
         indices: The batch's images in it.
         void: How void pixels count.
+        background_slots: 1 if the background needs a slot of its own, else 0.
     """
 
     def __init__(
@@ -39,14 +40,16 @@ class Comparison:
     ) -> None:
         self.output, self.dataset, self.indices, self.void = output, dataset, indices, settings.void
         self._model, self._size, self._refiner = model, settings.mask_size, refiner
+        self.background_slots = model.background_slots(dataset)
         self._tables: dict[str, dict[str, list[metrics.Overlaps]]] = {}
 
     @functools.cached_property
     def labels(self) -> dict[str, Tensor]:
         """Predicted labels by source, `B H W`."""
-        inputs, refiner, size = self.output.features.inputs, self._refiner, self._size
+        inputs, refiner = self.output.features.inputs, self._refiner
+        size = (self._size, self._size) if inputs.ndim == 4 else (1, inputs.shape[1])
         return {
-            source: to_labels(refiner(inputs, masks) if refiner else masks, (size, size))
+            source: to_labels(refiner(inputs, masks) if refiner else masks, size)
             for source, masks in self.output.masks.items()
         }
 

@@ -39,6 +39,7 @@ class Dataset(ABC):
         ids: A unique name for each image.
         max_objects: The most objects in an image, where the data set states it.
         unreadable: Files that were left out, with the reason for each.
+        has_background: False if every pixel belongs to an object.
         channels: 1 if the images are grey, so that their three channels are equal.
         factors: What each image was made from, as a column of numbers or text for each factor.
             Columns are `M`; or `M objects`, with a column `present` that marks the real objects.
@@ -52,6 +53,7 @@ class Dataset(ABC):
     ids: Sequence[str]
     max_objects: int | None = None
     unreadable: Mapping[str, str] = MappingProxyType({})
+    has_background: bool = True
     channels: int = 3
     factors: Mapping[str, np.ndarray] = MappingProxyType({})
     periods: Mapping[str, float] = MappingProxyType({})
@@ -65,7 +67,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def inputs(self, indices: Sequence[int], views: Sequence[int]) -> Tensor:
-        """`B 3 H W` images, as bytes or as floats in [0, 1].
+        """`B 3 H W` images, as bytes or as floats in [0, 1]; or `B N 2` point clouds.
 
         View 0 of an image is the one that is scored. Any other number may stand for a crop or
         flip, and must give the same one every time.

@@ -165,5 +165,10 @@ def _draw(model: Model, config: Config, dataset: Dataset, path: Path, pairs: boo
     batch = one_batch(model, config, dataset, shown)
     with model.evaluating():
         output = model(batch.inputs, precomputed=batch.precomputed["encoder"])
-        sheet = pair_sheet(batch.inputs, model.reconstruct(output)) if pairs else slot_sheet(output)
+        pairs = pairs and batch.inputs.ndim == 4
+        sheet = (
+            pair_sheet(batch.inputs, model.reconstruct(output))
+            if pairs
+            else slot_sheet(model, output)
+        )
     save_picture(sheet, path)

@@ -192,6 +192,11 @@ def as_floats(inputs: Tensor) -> Tensor:
     return inputs / 255 if inputs.dtype == torch.uint8 else inputs
 
 
+def as_bytes(images: Tensor) -> Tensor:
+    """Floats in [0, 1] as bytes. Bytes stay as they are."""
+    return images if images.dtype == torch.uint8 else (255 * images.clamp(0, 1)).round().byte()
+
+
 def check_images(images: Tensor) -> None:
     """Refuse anything but `B 3 H W` floats in [0, 1], give or take a resize's overshoot."""
     if images.ndim != 4 or images.shape[1] != 3 or not images.is_floating_point():

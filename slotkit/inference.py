@@ -16,7 +16,7 @@ from slotkit.hardware import best_device, choose_precision
 from slotkit.model import Model
 from slotkit.order import Order
 from slotkit.recipes import Overrides, parse_overrides
-from slotkit.records import Tensors
+from slotkit.records import Grouping, Tensors
 from slotkit.runs import Run
 from slotkit.saving import instantiate, locate
 from slotkit.specs import HOLD_OUT
@@ -88,6 +88,14 @@ def batches(
             chunk = indices[start : start + size]
             yield chunk, feeder([(index, 0) for index in chunk])
             advance(len(chunk))
+
+
+def groupings(subject: Subject, dataset: Dataset, indices: Sequence[int]) -> Iterator[Grouping]:
+    model = subject.model
+    for _, batch in batches(model, subject.config, dataset, indices, "Reading slots"):
+        with model.evaluating():
+            _, grouping = model.group(batch.inputs, precomputed=batch.precomputed["encoder"])
+        yield grouping
 
 
 def one_batch(model: Model, config: Config, dataset: Dataset, indices: Sequence[int]) -> Batch:

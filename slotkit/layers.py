@@ -38,7 +38,7 @@ def to_patches(maps: Tensor, patch: int) -> Tensor:
     return cells.permute(0, 3, 1, 2)
 
 
-def from_patches(maps: Tensor, patch: int, size: Sequence[int]) -> Tensor:
+def from_patches(maps: Tensor, patch: int, size: Sequence[int | None]) -> Tensor:
     """The inverse of `to_patches`, for maps of this `size`."""
     maps = rearrange(maps, "b (c p q) h w -> b c (h p) (w q)", p=patch, q=patch)
     return maps[..., : size[0], : size[1]]
@@ -77,6 +77,28 @@ def compete(logits: Tensor, dim: int, ground: bool = False) -> Tensor:
     if logits.shape[dim] == 1:
         return logits.sigmoid()
     return logits.softmax(dim) * logits.logsumexp(dim, keepdim=True).sigmoid()
+
+
+def one_hot(scores: Tensor) -> Tensor:
+    """One for the greatest of the last axis, and zero for the rest."""
+    return torch.zeros_like(scores).scatter_(-1, scores.argmax(dim=-1, keepdim=True), 1)
+
+
+def reconstruction_loss(values: Tensor, target: Tensor, target_kind: str) -> Tensor:
+    """The mean squared error of `B C ...` values; for codes, their cross-entropy."""
+    if target_kind == "codes":
+        logs = widened(values).movedim(1, -1).log_softmax(dim=-1)
+        return -logs.gather(-1, target.movedim(1, -1).argmax(dim=-1, keepdim=True)).mean()
+    return F.mse_loss(widened(values), widened(target))
+
+
+def require_built_size(part: str, built: Sequence[int], given: Sequence[int]) -> None:
+    """Refuse another size in a part that has weights for each position."""
+    if tuple(built) != tuple(given):
+        raise SlotkitError(
+            f"{part} was built for {built[0]}×{built[1]} positions, and cannot take "
+            f"{given[0]}×{given[1]}. Resize the images to the model's image_size."
+        )
 
 
 def require_slots_like_tokens(part: str, feature_dim: int, slot_dim: int) -> None:
@@ -143,8 +165,9 @@ class SlotUpdate(nn.Module):
 
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, *, causal: bool = False) -> Tensor:
-    """Attention over `B N heads width`: xformers on CUDA where it runs, else torch's."""
-    if queries.is_cuda and not torch.compiler.is_compiling():
+    """Attention over `B N heads width`: xformers to train on CUDA where it runs, else torch's."""
+    # xformers has no forward-mode derivative, which compositional contrast takes without gradients.
+    if queries.is_cuda and torch.is_grad_enabled() and not torch.compiler.is_compiling():
         kernels = _xformers(queries.device, queries.dtype, queries.shape[-1])
         if kernels is not None:
             bias = kernels.LowerTriangularMask() if causal else None

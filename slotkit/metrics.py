@@ -1,4 +1,4 @@
-"""Scores of predicted labels against true ones.
+"""Scores of predicted labels against true ones, and of slots' identifiability.
 
 In the truth, 0 is background and 255 is void. With `void="ignore"` (DINOSAUR, PSA) void pixels
 leave both sides; with `void="background"` (SPOT) they count as background. Each score is a mean
@@ -14,6 +14,22 @@ from scipy.optimize import linear_sum_assignment
 
 from slotkit.config import Void
 from slotkit.errors import SlotkitError, unknown, warn
+from slotkit.identifiability.contrast import contrast
+from slotkit.identifiability.matching import sis, slot_r2, smcc
+
+__all__ = [
+    "Overlaps",
+    "ari",
+    "bootstrap_interval",
+    "contrast",
+    "fg_ari",
+    "mbo",
+    "miou",
+    "overlaps",
+    "sis",
+    "slot_r2",
+    "smcc",
+]
 
 VOID = 255
 

@@ -7,12 +7,13 @@ from typing import Any, cast
 
 import attrs
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from slotkit import runs
 from slotkit.config import DEFAULTS, Config, read_config
+from slotkit.data import Dataset
 from slotkit.errors import SlotkitError, unknown
+from slotkit.layers import reconstruction_loss
 from slotkit.parts import Decoder, Encoder, Grouper, Prior
 from slotkit.records import Features, Grouping, Layout, Output, Tensors
 from slotkit.segmentation.folders import Paths, labels_of, segment
@@ -75,6 +76,9 @@ class Model(nn.Module):
         """The type of its weights."""
         return self._anchor.dtype
 
+    def background_slots(self, dataset: Dataset) -> int:
+        return int(dataset.has_background and not self.grouper.leaves_ground)
+
     def require_float32(self) -> None:
         if self.dtype != torch.float32:
             raise SlotkitError(
@@ -110,8 +114,8 @@ class Model(nn.Module):
             decoding = self.decoder(grouping, features)
             losses |= decoding.losses
             if "reconstruction" not in losses:
-                losses["reconstruction"] = F.mse_loss(
-                    decoding.reconstruction.float(), features.target.float()
+                losses["reconstruction"] = reconstruction_loss(
+                    decoding.reconstruction, features.target, self.encoder.layout.target_kind
                 )
         return Output(
             features=features,
@@ -134,11 +138,16 @@ class Model(nn.Module):
         """The inputs as the model redraws them from their slots alone, `B 3 H W`."""
         if self.decoder is None or output.decoding is None:
             raise SlotkitError("This model has no decoder, so it reconstructs nothing.")
-        decoding = output.decoding
-        if self.decoder.reads_target:
-            self.encoder.to_inputs(decoding.reconstruction[:1])  # refuses before the slow part
-            decoding = self.decoder.generate(output.slots)
-        return self.encoder.to_inputs(decoding.reconstruction)
+        seen = self.encoder.to_inputs(output.decoding.reconstruction)
+        return self.generate(output.slots) if self.decoder.reads_target else seen
+
+    def generate(self, slots: Tensor, active: Tensor | None = None) -> Tensor:
+        """Draw `B 3 H W` images from `B K S` slots, and from which of them are `active`."""
+        decoder: Any = self.decoder
+        if decoder is None:
+            raise SlotkitError("This model has no decoder, so it draws nothing.")
+        given = (slots, active) if decoder.skips_inactive else (slots,)
+        return self.encoder.to_inputs(decoder.generate(*given).reconstruction)
 
     def segment(
         self,

@@ -146,10 +146,12 @@ class Decoder(Part):
     Attributes:
         reads_target: True if `forward` sees the target, as an autoregressive decoder does.
             Reconstructions that are scored then come from `generate`.
+        skips_inactive: True if it leaves inactive slots out. `generate` then takes `active` too.
     """
 
     kind = "decoder"
     reads_target: bool = False
+    skips_inactive: bool = False
 
     @abstractmethod
     def forward(self, grouping: Grouping, features: Features) -> Decoding:

@@ -4,6 +4,7 @@ import colorsys
 import io
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,9 +16,12 @@ from torchvision.utils import make_grid
 
 from slotkit.errors import SlotkitError
 from slotkit.files import write_atomically
-from slotkit.images import MARK, signature_of
+from slotkit.images import MARK, as_bytes, signature_of
 from slotkit.masks import to_labels
 from slotkit.records import Output
+
+if TYPE_CHECKING:
+    from slotkit.model import Model
 
 # Hues a golden angle apart stay distinct however many slots there are.
 PALETTE = np.array(
@@ -48,18 +52,16 @@ def palette_image(labels: np.ndarray) -> Image.Image:
     return image
 
 
-def slot_sheet(output: Output) -> Image.Image:
+@torch.no_grad()
+def slot_sheet(model: "Model", output: Output) -> Image.Image:
     """A row for each image: the input, its masks from each source, and what each slot holds."""
-    size = (_TILE, _TILE)
+    size, kind = (_TILE, _TILE), model.encoder.layout.target_kind
+    if kind == "points":
+        return _cloud_sheet(output)
     inputs = _enlarged(output.features.inputs)
     columns = {"input": _tiles(inputs)}
-    decoding = output.decoding
-    if (
-        decoding
-        and output.features.target.shape[2:] == output.features.inputs.shape[2:]
-        and decoding.reconstruction.shape[1] in (1, 3)
-    ):
-        columns["reconstruction"] = _tiles(_enlarged(decoding.reconstruction))
+    if output.decoding and kind != "tokens":
+        columns["reconstruction"] = _tiles(_enlarged(model.reconstruct(output)))
     for source, masks in output.masks.items():
         pairs = zip(columns["input"], to_labels(masks, size).numpy(force=True), strict=True)
         columns[f"{source} masks"] = [overlay(*pair) for pair in pairs]
@@ -77,14 +79,27 @@ def slot_sheet(output: Output) -> Image.Image:
     return sheet
 
 
+def _cloud_sheet(output: Output) -> Image.Image:
+    """Each cloud, with its points in their slots' colours."""
+    clouds, slots = output.features.inputs.float().cpu(), output.grouping.masks[:, :, 0].argmax(1)
+    places = ((clouds / clouds.abs().max().clamp_min(1e-6) * 0.48 + 0.5) * _TILE).long()
+    tiles = torch.ones(len(clouds), _TILE, _TILE, 3)
+    rows = torch.arange(len(clouds))[:, None]
+    tiles[rows, -places[..., 1], places[..., 0]] = torch.from_numpy(PALETTE)[slots.cpu()] / 255
+    return _grid(tiles.permute(0, 3, 1, 2))
+
+
 def pair_sheet(inputs: Tensor, reconstructions: Tensor) -> Image.Image:
     """Bands of inputs, each with its reconstruction right below it."""
-    return contact_sheet(torch.cat([_enlarged(inputs), _enlarged(reconstructions)], dim=2), False)
+    return _grid(torch.cat([_enlarged(inputs), _enlarged(reconstructions)], dim=2))
 
 
-def contact_sheet(images: Tensor, enlarge: bool = True) -> Image.Image:
+def contact_sheet(images: Tensor) -> Image.Image:
     """`B C H W` images in rows of eight."""
-    tiles = _enlarged(images) if enlarge else images
+    return _grid(_enlarged(images))
+
+
+def _grid(tiles: Tensor) -> Image.Image:
     return _tiles(make_grid(tiles, _COLUMNS, padding=_GAP, pad_value=0.87)[None])[0]
 
 
@@ -113,5 +128,5 @@ def _enlarged(images: Tensor) -> Tensor:
 
 
 def _tiles(images: Tensor) -> list[Image.Image]:
-    levels = (images.clamp(0, 1) * 255).round().to(torch.uint8).permute(0, 2, 3, 1)
+    levels = as_bytes(images).permute(0, 2, 3, 1)
     return [Image.fromarray(tile) for tile in levels.numpy(force=True)]

@@ -23,7 +23,7 @@ from slotkit import options
 from slotkit.config import Source
 from slotkit.data import Dataset
 from slotkit.errors import SlotkitError, unknown
-from slotkit.inference import Subject, batches, changes_of, open_subject
+from slotkit.inference import Subject, changes_of, groupings, open_subject
 from slotkit.model import Model
 from slotkit.recipes import Overrides
 from slotkit.splits import open_dataset
@@ -112,12 +112,10 @@ def _check_factor(dataset: Dataset, name: str) -> None:
 
 
 def _slots(subject: Subject, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    model, found = subject.model, []
-    with model.evaluating():
-        for _, batch in batches(model, subject.config, dataset, rows.tolist(), "Reading slots"):
-            _, grouping = model.group(batch.inputs, precomputed=batch.precomputed["encoder"])
-            order = grouping.masks.sum(dim=(2, 3)).argsort(dim=1, descending=True, stable=True)
-            found.append(grouping.slots.take_along_dim(order[..., None], dim=1).flatten(1).cpu())
+    found = []
+    for grouping in groupings(subject, dataset, rows.tolist()):
+        order = grouping.masks.sum(dim=(2, 3)).argsort(dim=1, descending=True, stable=True)
+        found.append(grouping.slots.take_along_dim(order[..., None], dim=1).flatten(1).cpu())
     return torch.cat(found).double().numpy()
 
 

@@ -10,6 +10,7 @@ with `attrs.evolve`.
 from typing import Literal
 
 import attrs
+import torch
 from torch import Tensor
 
 Tensors = dict[str, Tensor]
@@ -25,14 +26,14 @@ class Layout:
         grid: The token grid, `(h, w)`.
         target_dim: The target's channels, `C`.
         target_grid: The target's height and width.
-        target_kind: What the target holds.
+        target_kind: What the target holds. Codes are one-hot, and decoders give their logits.
     """
 
     feature_dim: int
     grid: tuple[int, int]
     target_dim: int
     target_grid: tuple[int, int]
-    target_kind: Literal["pixels", "tokens"]
+    target_kind: Literal["pixels", "tokens", "codes", "points"]
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -42,7 +43,7 @@ class Features:
     Attributes:
         tokens: `B N D`, row by row.
         grid: `(h, w)`, with `h * w == N`.
-        inputs: What the encoder was given, `B 3 H W`.
+        inputs: What the encoder was given: images `B 3 H W`, or point clouds `B N 2`.
         target: What the decoder reconstructs, as a map: pixels `B 3 H W`, or tokens `B C h w`.
         seed: Decides, with each image, the noise drawn in evaluation.
         losses: Named scalars to add to the model's loss.
@@ -65,6 +66,8 @@ class Grouping:
         masks: `B K h w`. They sum to at most 1 over slots; the remainder is ground.
         variances: `B K S`, where each slot is a Gaussian.
         weights: `B K`, the mixing weights, where the slots form a mixture.
+        active: `B K`, true for the slots in use, where a grouper turns some off. Each image has
+            at least one. The others have empty masks, and additive decoders skip them.
         losses: Named scalars to add to the model's loss.
     """
 
@@ -72,7 +75,15 @@ class Grouping:
     masks: Tensor
     variances: Tensor | None = None
     weights: Tensor | None = None
+    active: Tensor | None = None
     losses: Tensors = attrs.Factory(dict)
+
+    @property
+    def counts(self) -> Tensor:
+        """How many slots each image uses, `B`."""
+        if self.active is None:
+            return torch.full(self.slots.shape[:1], self.slots.shape[1], device=self.slots.device)
+        return self.active.sum(dim=1)
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -83,12 +94,14 @@ class Decoding:
         reconstruction: Shaped as the target. A decoder that trains on a sample of positions
             gives `B C 1 P` in training, with its own `reconstruction` loss and no masks.
         masks: `B K` maps of each slot's share, if the decoder has them.
+        layers: `B K C H W`, each slot's own picture, if the decoder makes them.
         losses: Named scalars. Without one named `reconstruction`, the model takes the mean
-            squared error.
+            squared error, or the cross-entropy of codes.
     """
 
     reconstruction: Tensor
     masks: Tensor | None = None
+    layers: Tensor | None = None
     losses: Tensors = attrs.Factory(dict)
 
 

@@ -35,6 +35,10 @@ class Run:
         return self.folder / "checkpoint.safetensors"
 
     @property
+    def aggregate_file(self) -> Path:
+        return self.folder / "aggregate.safetensors"
+
+    @property
     def _record_file(self) -> Path:
         return self.folder / "run.json"
 

@@ -40,6 +40,6 @@ def demo(out: str | PathLike[str] = "runs/demo", overrides: Overrides = ()) -> D
         trained=score(model, config, unseen),
         picture=Run(out).folder / "slots.png",
     )
-    save_picture(slot_sheet(output), result.picture)
+    save_picture(slot_sheet(model, output), result.picture)
     Run(out).log(config.train.steps, **result.trained.to_dict())
     return result

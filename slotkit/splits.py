@@ -14,6 +14,14 @@ from slotkit.recipes import Overrides
 
 _SPLITS = ("train", "val", "test")
 _VALIDATION_SHARE = 0.05
+_SHARED_FACTS = (
+    "max_objects",
+    "has_background",
+    "unreadable",
+    "channels",
+    "balanced_by",
+    "periods",
+)
 
 
 def open_dataset(source: Source, split: str | None = None, overrides: Overrides = ()) -> Dataset:
@@ -78,7 +86,7 @@ class Selection(Dataset):
     def __init__(self, whole: Dataset, rows: np.ndarray, held_out: str | None) -> None:
         self._whole, self._rows, self.held_out = whole, rows, held_out
         self.ids = [whole.ids[row] for row in rows.tolist()]
-        for fact in ("max_objects", "unreadable", "channels", "balanced_by", "periods"):
+        for fact in _SHARED_FACTS:
             setattr(self, fact, getattr(whole, fact))
 
     @functools.cached_property

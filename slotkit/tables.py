@@ -1,6 +1,7 @@
 """The tables that the command line prints."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -23,8 +24,9 @@ def print_parts() -> None:
 
 def print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
     first = next(iter(reports.values()))
+    protocol = _protocol(first.protocol, bool(first.per_image["attention"]))
     skipped = f" ({first.skipped} skipped: no object)" if first.skipped else ""
-    print(f"{len(first.ids):,} {first.split} images{skipped}; {_protocol(first)}95% intervals")
+    print(f"{len(first.ids):,} {first.split} images{skipped}; {protocol}95% intervals")
     table = Table("source", "metric", *reports, box=None)
     summaries = [(report.scores, report.intervals) for report in reports.values()]
     for source, names in first.per_image.items():
@@ -37,13 +39,44 @@ def print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
     stdout.print(table)
 
 
-def _protocol(report: "slotkit.Report") -> str:
-    text = f"held out: {rule}; " if (rule := report.protocol.get("hold_out")) else ""
-    if report.per_image["attention"] or report.per_image["decoder"]:
-        void, size, refiner = (report.protocol[key] for key in ("void", "mask_size", "refine"))
+def _protocol(protocol: Mapping[str, Any], has_masks: bool) -> str:
+    text = f"held out: {rule}; " if (rule := protocol.get("hold_out")) else ""
+    if has_masks:
+        void, size, refiner = (protocol[key] for key in ("void", "mask_size", "refine"))
         refined = f"refined by {refiner['name']}" if refiner else "unrefined"
         text += f"void {void}, masks of {size} px, {refined}; "
     return text
+
+
+def print_study(study: "slotkit.Study") -> None:
+    has_masks = any(name.startswith("attention.") for row in study.rows for name in row.values)
+    protocol = _protocol(study.protocol, has_masks)
+    print(f"{study.images:,} {study.split} images; {protocol}± one standard deviation")
+    table = Table("runs", "measure", "mean", "of", "chance", box=None)
+    table.columns[0].overflow = "fold"
+    for row in study.rows:
+        for number, (measure, values) in enumerate(row.values.items()):
+            mean, spread = row.summary(measure)
+            table.add_row(
+                "" if number else row.name,
+                measure,
+                f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}"),
+                str(len(values)),
+                f"{row.chance[measure]:.3f}" if measure in row.chance else "",
+            )
+    stdout.print(table)
+
+
+def print_distances(distances: "slotkit.Distances") -> None:
+    print(f"{distances.images:,} images on each side; features from {distances.network}")
+    table = Table("from real images to", "distance", box=None)
+    for name, value in {
+        "reconstructions (RFID)": distances.rfid,
+        "composed scenes (CFID)": distances.cfid,
+        "training images": distances.floor,
+    }.items():
+        table.add_row(name, "none" if value is None else f"{value:.2f}")
+    stdout.print(table)
 
 
 def print_probes(probed: "slotkit.Probed") -> None:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from slotkit import specs, weights
 from slotkit.images import as_floats
 from slotkit.layers import to_map
+from slotkit.parts import Encoder
 from slotkit.records import Features, Grouping, Layout
 from slotkit.specs import Spec
 
@@ -27,10 +28,17 @@ class ContractError(AssertionError):
     """A part does not keep the promises of its kind."""
 
 
+def random_inputs(encoder: Encoder, count: int, image_size: int) -> Tensor:
+    """Images, or point clouds for an encoder that takes those."""
+    if encoder.layout.target_kind == "points":
+        return torch.rand(count, encoder.layout.grid[1], encoder.layout.target_dim)
+    return torch.rand(count, 3, image_size, image_size)
+
+
 def check_encoder(spec: Spec, image_size: int = 32) -> None:
     """Check sizes against `layout`, gradients, batch independence and the frozen stage."""
     with _checking("encoder", spec, image_size=image_size) as encoder:
-        images = torch.rand(_IMAGES, 3, image_size, image_size)
+        images = random_inputs(encoder, _IMAGES, image_size)
         encoder.fit([encoder.precompute(images, {})])
         features, layout = encoder(images), encoder.layout
         _require(isinstance(features, Features), "it must return slotkit.Features")
@@ -114,8 +122,9 @@ def check_dataset(spec: Spec, split: str | None = None) -> None:
         indices = list(range(min(_IMAGES, len(dataset))))
         for view in (0, 1):
             inputs = as_floats(dataset.inputs(indices, [view] * len(indices)))
-            _has_shape(inputs, (len(indices), 3, 32, 32), "inputs")
-            _require(inputs.min() >= 0 and inputs.max() <= 1, "its inputs must lie in [0, 1]")
+            if inputs.shape[2:] != (2,):  # not point clouds
+                _has_shape(inputs, (len(indices), 3, 32, 32), "inputs")
+                _require(inputs.min() >= 0 and inputs.max() <= 1, "its inputs must lie in [0, 1]")
             alone = as_floats(dataset.inputs(indices[-1:], [view]))
             _require(_close(alone, inputs[-1:]), "a view changes from one call to the next")
 
@@ -127,6 +136,12 @@ def _groups(grouper: Any, tokens: Tensor, start: Tensor) -> None:
     _require(isinstance(grouping, Grouping), "it must return slotkit.Grouping")
     _has_shape(grouping.slots, start.shape, "slots")
     _are_masks(grouping.masks, (*start.shape[:2], *_GRID))
+    if grouping.active is not None:
+        _has_shape(grouping.active, start.shape[:2], "active")
+        _require(grouping.active.any(dim=1).all(), "each image needs an active slot")
+        _require(
+            not grouping.masks[~grouping.active].any(), "an inactive slot's mask must be empty"
+        )
     _trains(grouper, grouping.slots, grouping.masks, *grouping.losses.values())
     _require(
         start.grad is not None or not grouper.trains_prior,

@@ -1,10 +1,13 @@
 """Small files in the layouts of the publishers' data sets."""
 
+import gzip
 import itertools
 import zipfile
+from functools import partial
 
 import h5py
 import numpy as np
+from tfrecord import TFRecordWriter
 
 
 def dsprites_values(scales=6, places=32):
@@ -60,3 +63,46 @@ WRITERS = {
     "dsprites": ("dsprites.npz", write_dsprites),
     "shapes3d": ("3dshapes.h5", write_shapes3d),
 }
+
+
+MULTI_OBJECT = {  # frame, channels, entities, background entities, float features, byte features
+    "clevr": ((240, 320), 3, 11, 1, "x y z rotation visibility", "size material shape color"),
+    "objects_room": ((64, 64), 3, 7, 4, "", ""),
+    "multi_dsprites": ((64, 64), 3, 5, 1, "x y shape orientation scale color visibility", ""),
+    "tetrominoes": ((35, 35), 3, 4, 1, "x y shape color visibility", ""),
+}
+
+
+def write_tfrecords(name, path, scenes=20, channels=None):
+    """Scene `n` has `n % 3 + 1` square objects. It gives the images and each pixel's entity."""
+    (height, width), usual, entities, backgrounds, floats, codes = MULTI_OBJECT[name]
+    random, channels, side = np.random.default_rng(0), channels or usual, height // 6
+    images, owners, records = [], [], []
+    for scene in range(min(scenes, 3)):
+        owner = np.arange(height)[:, None].repeat(width, axis=1) * backgrounds // height
+        for number in range(scene + 1):
+            top, left = height // 4 + number * side, width // 4 + number * side
+            owner[top : top + side, left : left + side] = backgrounds + number
+        image = random.integers(0, 256, (entities, channels), dtype=np.uint8)[owner]
+        image[0, 0] = 0  # which NumPy would read as an empty string
+        masks = np.uint8(255) * (owner == np.arange(entities)[:, None, None])
+        arrays = {"image": image, "mask": np.moveaxis(masks, 0, -1) if "sprites" in name else masks}
+        arrays |= {key: np.arange(entities, dtype=np.uint8) % 3 for key in codes.split()}
+        example = {k: (v.reshape(-1).view("V1").tolist(), "byte") for k, v in arrays.items()}
+        for key in floats.split():
+            values = np.arange(entities * (channels if key == "color" else 1)) + 10.0 * scene
+            if key == "visibility":
+                values = 1.0 * (np.arange(entities) <= backgrounds + scene)
+            example[key] = (values.tolist(), "float")
+        records.append(TFRecordWriter.serialize_tf_example(example))
+        images.append(image)
+        owners.append(owner)
+    with gzip.open(path, "wb", compresslevel=1) as file:
+        for record in itertools.islice(itertools.cycle(records), scenes):
+            length = len(record).to_bytes(8, "little")
+            crc = TFRecordWriter.masked_crc
+            file.write(length + crc(length) + record + crc(record))
+    return images, owners
+
+
+WRITERS |= {name: (f"{name}.tfrecords", partial(write_tfrecords, name)) for name in MULTI_OBJECT}

@@ -113,6 +113,9 @@ def small(tiny_dino):
     """The spec of a part, with a small backbone where it needs one."""
     specs = {"dino": tiny_dino, "mlp": {"name": "mlp", "hidden_dim": 16}}
     specs |= {n: {"name": n, "channels": 8} for n in ("cnn", "broadcast", "conv", "mirror")}
+    specs["monet"] = {"name": "monet", "channels": 4, "levels": 2}
+    specs["dvae"] = {"name": "dvae", "codes": 8, "channels": 8}
+    specs["points"] = {"name": "points", "points": 20}
     specs["transformer"] = {"name": "transformer", "width": 16, "layers": 1}
     specs["diffusion"] = {"name": "diffusion", "inner": tiny_dino}
     return lambda name: specs.get(name, name)
@@ -157,6 +160,10 @@ def shrink(tiny_dino, tiny_means, training_free, voc, tmp_path):
         changes = {"train.steps": min(2, config.train.steps), "train.batch_size": 2}
         if config.data["name"] == "voc":
             changes["data.root"] = str(voc)
+        if config.data["name"] == "sprites":
+            changes["data.scenes"] = 100
+        if config.data["name"] == "clevr":
+            changes |= {"model.image_size": 32, "eval.mask_size": 32}
         if config.data["name"] in archives.WRITERS:
             name, write = archives.WRITERS[config.data["name"]]
             write(tmp_path / name)

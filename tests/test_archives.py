@@ -40,7 +40,7 @@ def test_the_images_are_the_files_own(cls, name):
 def test_a_file_is_unpacked_once_wherever_it_moves_and_again_if_it_changes(cls, name, capsys):
     path, images = written(name)
     read(cls, path)
-    assert "Caching the images" in capsys.readouterr().err
+    assert "Caching about" in capsys.readouterr().err
     read(cls, Path(shutil.move(path, "moved")))
     assert "Caching" not in capsys.readouterr().err
     written(name, **{"imgs" if name == "dsprites" else "images": images * 0})

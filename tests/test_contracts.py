@@ -32,7 +32,12 @@ def test_each_part_keeps_its_contract(kind, name, small):
         ("encoder", {"name": "cnn", "halvings": 2, "positions": "multiply"}),
         ("encoder", {"name": "diffusion", "inner": {"name": "cnn", "halvings": 2}, "upsample": 2}),
         ("decoder", {"name": "transformer", "masks": "reading", "layers": 1}),
+        ("grouper", {"name": "psa_proj", "threshold": 0.2, "sparsity": 0.05}),
+        ("encoder", {"name": "dvae", "codes": 8, "embedding": "patch"}),
+        ("encoder", {"name": "cnn", "layers": 2, "halvings": 2, "kernel_size": 4, "grey": True}),
+        ("decoder", {"name": "broadcast", "kernel_size": 4}),
         ("dataset", "sprites"),
+        ("dataset", "points"),
     ],
 )
 def test_options_keep_the_contract(kind, spec):
@@ -73,7 +78,7 @@ def test_every_combination_trains_a_step(parts, small):
     specs = dict(zip(KINDS, map(small, parts), strict=True))
     slot_dim = None if parts[0] == "pixels" else 16
     model = slotkit.build(**specs, num_slots=3, slot_dim=slot_dim, image_size=32)
-    output = model(torch.rand(2, 3, 32, 32))
+    output = model(testing.random_inputs(model.encoder, 2, 32))
     assert output.decoding.reconstruction.shape == output.features.target.shape
     output.loss.backward()
     for name, parameter in model.named_parameters():
@@ -110,10 +115,10 @@ def test_a_model_cast_to_half_precision_trains_and_segments(kind, name, dtype, s
     parts = {"grouper": {"name": "psa_proj", "update": "gru"}, "decoder": small("mlp")}
     parts |= {"encoder": small("dino"), kind: small(name)}
     model = slotkit.build(**parts, slot_dim=None if name == "pixels" else 16, image_size=32)
-    images = torch.rand(2, 3, 32, 32)
+    images = testing.random_inputs(model.encoder, 2, 32)
     model.to(dtype)(images.to(dtype)).loss.backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
-    assert model.segment(images).shape == (2, 32, 32)
+    assert name == "points" or model.segment(images).shape == (2, 32, 32)
     with pytest.raises(slotkit.SlotkitError, match="need float32 weights"):
         slotkit.evaluate(model)
 

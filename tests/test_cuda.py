@@ -41,7 +41,10 @@ def test_each_part_gives_the_cpus_values_and_gradients(kind, name, small):
     parts = {"encoder": small("dino"), "grouper": "psa_proj", "decoder": small("mlp")}
     slot_dim = None if name == "pixels" else 16
     model = slotkit.build(**parts | {kind: small(name)}, slot_dim=slot_dim, image_size=64).eval()
-    images, on_cuda = torch.rand(4, 3, 64, 64), copy.deepcopy(model).cuda()
+    images, on_cuda = (
+        slotkit.testing.random_inputs(model.encoder, 4, 64),
+        copy.deepcopy(model).cuda(),
+    )
     expected = results(model, images)
     assert max(map(distance, results(on_cuda, images.cuda()), expected)) < 2e-3
     on_cuda.zero_grad()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import slotkit
-from slotkit.layers import full_precision, mlp, widened
+from slotkit.layers import full_precision, mlp, require_built_size, widened
 from slotkit.options import Count, NonNegative
 
 _KERNEL_SCALES = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
@@ -32,10 +32,10 @@ class _Dense(slotkit.Grouper):
         self.mlp = mlp([inputs, hidden, math.prod(slots)])
 
     def _group(self, features: slotkit.Features, count: int) -> slotkit.Grouping:
-        if (count, features.grid) != (self.slots[0], self.grid):
+        require_built_size("This auto-encoder", self.grid, features.grid)
+        if count != self.slots[0]:
             raise slotkit.SlotkitError(
-                f"This auto-encoder was built for {self.slots[0]} slots from a grid of "
-                f"{self.grid}, and cannot give {count} from {features.grid}."
+                f"This auto-encoder was built for {self.slots[0]} slots, and cannot give {count}."
             )
         slots = self.mlp(features.tokens.flatten(1)).unflatten(1, self.slots)
         masks = torch.full((len(slots), count, *self.grid), 1 / count, device=slots.device)

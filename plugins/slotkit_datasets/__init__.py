@@ -9,8 +9,13 @@ def slotkit_register(registry: slotkit.Registry) -> None:
         ("voc", "voc:VOC", "Pascal VOC 2012"),
         ("folder", "folder:Folder", "Any folder of images"),
         ("sprites", "sprites:Sprites", "Generated coloured shapes"),
+        ("points", "clouds:Clouds", "Generated point clouds"),
         ("pentomino", "pentomino:Pentomino", "Generated shapes of five squares"),
         ("dsprites", "dsprites:DSprites", "dSprites"),
         ("shapes3d", "shapes3d:Shapes3D", "3DShapes"),
+        ("clevr", "multi_object:CLEVR", "CLEVR with masks"),
+        ("objects_room", "multi_object:ObjectsRoom", "ObjectsRoom"),
+        ("multi_dsprites", "multi_object:MultiDSprites", "Multi-dSprites"),
+        ("tetrominoes", "multi_object:Tetrominoes", "Tetrominoes"),
     ):
         registry.add("dataset", name, f"slotkit_datasets.{target}", summary)

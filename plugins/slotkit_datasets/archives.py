@@ -31,7 +31,7 @@ def reading(path: Path, name: str) -> Iterator[None]:
     except slotkit.SlotkitError:
         raise
     except Exception as error:  # each container and codec fails in its own way
-        reason = error.args[0] if isinstance(error, KeyError) else error
+        reason = f"it lacks a part ({error.args[0]})" if isinstance(error, KeyError) else error
         raise slotkit.SlotkitError(
             f"Cannot read {path} as {name}: {reason}. It may be another file, or cut short: "
             "download it again."

@@ -69,7 +69,7 @@ class DSprites(slotkit.Dataset):
     @functools.cached_property
     def _bits(self) -> np.ndarray:
         row = np.dtype((np.uint8, (_SIDE**2 // 8,)))
-        return slotkit.arrays.unpacked(self.path, row, len(self), self._blocks())
+        return slotkit.arrays.unpacked(self.path, row, self._blocks(), about=len(self))
 
     def _blocks(self) -> Iterator[np.ndarray]:
         with (
@@ -78,8 +78,11 @@ class DSprites(slotkit.Dataset):
             archive.open("imgs.npy") as member,
         ):
             _read_header(member, len(self))
-            while block := member.read(_BLOCK * _SIDE**2):
-                pixels = np.frombuffer(block, np.uint8).reshape(-1, _SIDE**2)
+            for start in range(0, len(self), _BLOCK):
+                count = min(_BLOCK, len(self) - start)
+                block = member.read(count * _SIDE**2)
+                require(len(block) == count * _SIDE**2, "it has fewer images than factors")
+                pixels = np.frombuffer(block, np.uint8).reshape(count, -1)
                 require(pixels.max() <= 1, "its pixels are not 0 and 1")
                 yield np.packbits(pixels, axis=1)
 

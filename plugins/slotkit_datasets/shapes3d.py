@@ -55,7 +55,7 @@ class Shapes3D(slotkit.Dataset):
     @functools.cached_property
     def _images(self) -> np.ndarray:
         row = np.dtype((np.uint8, _IMAGE))
-        return slotkit.arrays.unpacked(self.path, row, len(self), self._blocks())
+        return slotkit.arrays.unpacked(self.path, row, self._blocks(), about=len(self))
 
     def _blocks(self) -> Iterator[np.ndarray]:
         with reading(self.path, _NAME), h5py.File(self.path, "r") as file:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 import slotkit
 from slotkit.options import Count
+from slotkit_datasets.splits import split_number
 
-_SPLITS = ("train", "val", "test")
 _SHAPES = np.array(["triangle", "circle", "square"])
 _TRIANGLE_INRADIUS = 3**-0.75  # of an equilateral triangle with an area of 1
 
@@ -39,14 +39,11 @@ class Sprites(slotkit.Dataset):
         min_objects: Count = 2,
         max_objects: Count = 4,
     ) -> None:
-        split = split or "train"
-        if split not in _SPLITS:
-            raise slotkit.unknown("split of sprites:", split, _SPLITS)
         if min_objects > max_objects:
             raise slotkit.SlotkitError("data.min_objects cannot be above data.max_objects.")
-        self.ids = [f"{split}-{index}" for index in range(scenes)]
+        self.ids = [f"{split or 'train'}-{index}" for index in range(scenes)]
         self.image_size, self.max_objects = image_size, max_objects
-        random = np.random.default_rng(_SPLITS.index(split))
+        random = np.random.default_rng(split_number(split))
         draws = torch.from_numpy(random.random((scenes, max_objects, 6), dtype=np.float32))
         x, y, scale, hue, shape, count = draws.unbind(-1)
         counts = min_objects + (count[:, :1] * (max_objects - min_objects + 1)).floor()

@@ -9,6 +9,7 @@ def slotkit_register(registry: slotkit.Registry) -> None:
         ("mlp", "mlp:MLPDecoder", "Additive: an MLP at each position"),
         ("broadcast", "convolutional:BroadcastDecoder", "Additive: convolutions for each slot"),
         ("dense", "dense:DenseDecoder", "Additive: a linear map, and an MLP for each patch"),
+        ("attended", "attended:AttendedDecoder", "One value for each slot, placed by its mask"),
         ("transformer", "transformer:TransformerDecoder", "Autoregressive"),
         ("conv", "convolutional:ConvDecoder", "Convolutions over all slots together"),
         ("mirror", "convolutional:MirrorDecoder", "A plain auto-encoder's"),

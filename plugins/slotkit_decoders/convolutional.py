@@ -1,58 +1,19 @@
 """Decoders that spread slots over a small grid and enlarge it by transposed convolutions."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import LinearPositions, compete, mlp, to_map, widened
+from slotkit.layers import LinearPositions, mlp, require_built_size, widened
 from slotkit.options import Count
+from slotkit_decoders.additive import Additive, Mixer
+from slotkit_decoders.enlarger import Enlarger
 
 
-class _Enlarging(slotkit.Decoder):
-    replayable = True
-
-    def __init__(self, grid: tuple[int, int], smallest: int, kernel_size: int) -> None:
-        super().__init__()
-        self.grid, self.kernel_size = grid, kernel_size
-        self.doublings = max(1 - kernel_size % 2, int(math.log2(min(grid) / smallest)))
-
-    def _convolutions(self, inputs: int, channels: int, outputs: int) -> nn.Sequential:
-        size, is_odd = self.kernel_size, self.kernel_size % 2
-        strides = [2] * self.doublings + [1] * is_odd
-        widths = [inputs, *[channels] * (len(strides) - 1), channels if is_odd else outputs]
-        layers: list[nn.Module] = []
-        for width, wider, stride in zip(widths, widths[1:], strides, strict=False):
-            layers += [
-                nn.ConvTranspose2d(
-                    width, wider, size, stride, (size - 1) // 2, is_odd * (stride - 1)
-                ),
-                nn.LeakyReLU(inplace=True),
-            ]
-        if is_odd:
-            return nn.Sequential(*layers, nn.Conv2d(channels, outputs, 3, padding=1))
-        return nn.Sequential(*layers[:-1])
-
-    def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
-        return self._decode(grouping.slots, features.target.shape[2:])
-
-    def generate(self, slots: Tensor) -> slotkit.Decoding:
-        return self._decode(slots, self.grid)
-
-    @abstractmethod
-    def _decode(self, slots: Tensor, grid: Sequence[int]) -> slotkit.Decoding: ...
-
-    def _small(self, grid: Sequence[int]) -> list[int]:
-        return [math.ceil(side / 2**self.doublings) for side in grid]
-
-    def _enlarge(self, cells: Tensor, grid: Sequence[int]) -> Tensor:
-        return self.convolutions(to_map(cells, self._small(grid)))[..., : grid[0], : grid[1]]
-
-
-class BroadcastDecoder(_Enlarging):
+class BroadcastDecoder(Additive):
     """Slot Attention's decoder: each slot alone gives a picture and a mask, mixed by a softmax.
 
     Args:
@@ -71,20 +32,23 @@ class BroadcastDecoder(_Enlarging):
         channels: Count = 64,
         kernel_size: Count = 5,
     ) -> None:
-        super().__init__(target_grid, 8, kernel_size)
-        self.ground = leaves_ground
+        super().__init__(target_grid, leaves_ground)
         self.positions = LinearPositions(slot_dim)
-        self.convolutions = self._convolutions(slot_dim, channels, target_dim + 1)
+        widths = (slot_dim, channels, target_dim + 1)
+        self.convolutions = Enlarger(target_grid, 8, widths, kernel_size)
 
-    def _decode(self, slots: Tensor, grid: Sequence[int]) -> slotkit.Decoding:
-        cells = slots.flatten(0, 1)[:, None] + self.positions(self._small(grid))
-        layers = widened(self._enlarge(cells, grid)).unflatten(0, slots.shape[:2])
-        masks = compete(layers[:, :, -1], 1, self.ground)
-        reconstruction = (masks[:, :, None] * layers[:, :, :-1]).sum(dim=1)
-        return slotkit.Decoding(reconstruction=reconstruction, masks=masks)
+    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding:
+        cells = mixer.slots[:, None] + self.positions(self.convolutions.small(size))
+        maps = widened(self.convolutions.enlarge(cells, size))
+        masks, layers = mixer.masks(maps[:, -1]), maps[:, :-1]
+        return slotkit.Decoding(
+            reconstruction=mixer.mix(masks[:, :, None], layers),
+            masks=masks,
+            layers=mixer.spread(layers),
+        )
 
 
-class ConvDecoder(_Enlarging):
+class ConvDecoder(slotkit.Decoder):
     """Not additive, and without masks: the slots are pooled into one map before the convolutions.
 
     Pooling, where one could concatenate, keeps the slots' order and number free.
@@ -93,6 +57,8 @@ class ConvDecoder(_Enlarging):
         channels: The convolutions' width.
         kernel_size: Their side, as in `broadcast`.
     """
+
+    replayable = True
 
     def __init__(
         self,
@@ -103,17 +69,26 @@ class ConvDecoder(_Enlarging):
         channels: Count = 64,
         kernel_size: Count = 5,
     ) -> None:
-        super().__init__(target_grid, 8, kernel_size)
+        super().__init__()
+        self.size = target_grid
         self.positions = LinearPositions(4 * channels)
-        self.convolutions = self._convolutions(4 * channels, channels, target_dim)
+        widths = (4 * channels, channels, target_dim)
+        self.convolutions = Enlarger(target_grid, 8, widths, kernel_size)
         self.widen = nn.Linear(slot_dim, 4 * channels)
 
-    def _decode(self, slots: Tensor, grid: Sequence[int]) -> slotkit.Decoding:
-        cells = self.widen(slots)[:, :, None] + self.positions(self._small(grid))
-        return slotkit.Decoding(reconstruction=self._enlarge(F.leaky_relu(cells).mean(dim=1), grid))
+    def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
+        return self._decode(grouping.slots, features.target.shape[2:])
+
+    def generate(self, slots: Tensor) -> slotkit.Decoding:
+        return self._decode(slots, self.size)
+
+    def _decode(self, slots: Tensor, size: Sequence[int]) -> slotkit.Decoding:
+        cells = self.widen(slots)[:, :, None] + self.positions(self.convolutions.small(size))
+        pooled = F.leaky_relu(cells).mean(dim=1)
+        return slotkit.Decoding(reconstruction=self.convolutions.enlarge(pooled, size))
 
 
-class MirrorDecoder(_Enlarging):
+class MirrorDecoder(slotkit.Decoder):
     """A plain auto-encoder's decoder: an MLP gives a map of about 4×4, with no position code.
 
     It is not additive and has no masks. Several slots' maps are averaged.
@@ -123,6 +98,8 @@ class MirrorDecoder(_Enlarging):
         channels: The convolutions' width.
         kernel_size: Their side, as in `broadcast`.
     """
+
+    replayable = True
 
     def __init__(
         self,
@@ -134,13 +111,16 @@ class MirrorDecoder(_Enlarging):
         channels: Count = 64,
         kernel_size: Count = 4,
     ) -> None:
-        super().__init__(target_grid, 4, kernel_size)
-        self.channels = channels
-        self.mlp = mlp([slot_dim, hidden_dim, math.prod(self._small(target_grid)) * channels])
-        self.convolutions = self._convolutions(channels, channels, target_dim)
+        super().__init__()
+        self.size, self.channels = target_grid, channels
+        self.convolutions = Enlarger(target_grid, 4, (channels, channels, target_dim), kernel_size)
+        cells = math.prod(self.convolutions.small(target_grid))
+        self.mlp = mlp([slot_dim, hidden_dim, cells * channels])
 
-    def _decode(self, slots: Tensor, grid: Sequence[int]) -> slotkit.Decoding:
-        if tuple(grid) != self.grid:
-            raise slotkit.SlotkitError(f"mirror was built for {self.grid}, not {tuple(grid)}.")
+    def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
+        require_built_size("mirror", self.size, features.target.shape[2:])
+        return self.generate(grouping.slots)
+
+    def generate(self, slots: Tensor) -> slotkit.Decoding:
         cells = F.leaky_relu(self.mlp(slots)).mean(dim=1).unflatten(1, (-1, self.channels))
-        return slotkit.Decoding(reconstruction=self._enlarge(cells, grid))
+        return slotkit.Decoding(reconstruction=self.convolutions.enlarge(cells, self.size))

@@ -1,17 +1,19 @@
 """An additive decoder that is quick to train on small images."""
 
 import math
+from collections.abc import Sequence
 
-from torch import Tensor, nn
+from torch import nn
 
 import slotkit
-from slotkit.layers import compete, from_patches, mlp, to_map, widened
+from slotkit.layers import from_patches, mlp, require_built_size, to_map, widened
 from slotkit.options import Count
+from slotkit_decoders.additive import Additive, Mixer
 
 _CELLS_A_SIDE = 8
 
 
-class DenseDecoder(slotkit.Decoder):
+class DenseDecoder(Additive):
     """A linear map spreads each slot over a grid, and an MLP turns each cell into a patch.
 
     The grid is about 8 cells a side. Each slot gives a picture and a mask, mixed as in `broadcast`.
@@ -21,8 +23,6 @@ class DenseDecoder(slotkit.Decoder):
         hidden_dim: The MLP's width.
         layers: Its hidden layers.
     """
-
-    replayable = True
 
     def __init__(
         self,
@@ -36,8 +36,7 @@ class DenseDecoder(slotkit.Decoder):
         hidden_dim: Count = 128,
         layers: Count = 1,
     ) -> None:
-        super().__init__()
-        self.size, self.ground = target_grid, leaves_ground
+        super().__init__(target_grid, leaves_ground)
         # Or a faint mask times a glaring colour would do as well as a true one.
         self.bound = nn.Sigmoid() if target_kind == "pixels" else nn.Identity()
         self.patch = math.ceil(max(target_grid) / _CELLS_A_SIDE)
@@ -45,23 +44,17 @@ class DenseDecoder(slotkit.Decoder):
         self.spread = nn.Linear(slot_dim, math.prod(self.grid) * channels)
         self.mlp = mlp([channels, *[hidden_dim] * layers, (target_dim + 1) * self.patch**2])
         if leaves_ground:  # colours start bright and masks faint, so that the masks do the drawing
-            *colours, mask = self.mlp[-1].bias.detach().view(target_dim + 1, -1)
-            mask.fill_(-3)
-            for colour in colours:
-                colour.fill_(3)
+            biases = self.mlp.get_parameter(f"{2 * layers}.bias").detach().view(target_dim + 1, -1)
+            biases[-1] = -3
+            biases[:-1] = 3 * (target_kind == "pixels")
 
-    def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
-        if (size := tuple(features.target.shape[2:])) != self.size:
-            raise slotkit.SlotkitError(f"dense was built for {self.size}, not {size}.")
-        return self.generate(grouping.slots)
-
-    def generate(self, slots: Tensor) -> slotkit.Decoding:
-        cells = self.spread(slots).unflatten(-1, (math.prod(self.grid), -1))
-        patches = widened(self.mlp(cells)).unflatten(-1, (-1, self.patch**2))
-        masks = compete(patches[..., -1:, :], 1, self.ground)
-        mixed = (masks * self.bound(patches[..., :-1, :])).sum(dim=1)
-        reconstruction, masks = (
-            from_patches(to_map(values.flatten(2), self.grid), self.patch, self.size)
-            for values in (mixed, masks.transpose(1, 2))
+    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding:
+        require_built_size("dense", self.size, size)
+        cells = self.spread(mixer.slots).unflatten(-1, (math.prod(self.grid), -1))
+        maps = widened(from_patches(to_map(self.mlp(cells), self.grid), self.patch, size))
+        masks, layers = mixer.masks(maps[:, -1]), self.bound(maps[:, :-1])
+        return slotkit.Decoding(
+            reconstruction=mixer.mix(masks[:, :, None], layers),
+            masks=masks,
+            layers=mixer.spread(layers),
         )
-        return slotkit.Decoding(reconstruction=reconstruction, masks=masks)

@@ -8,13 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import LearnedPositions, LinearPositions, compete, to_map, widened
+from slotkit.layers import LearnedPositions, LinearPositions, reconstruction_loss, to_map
 from slotkit.options import Count
+from slotkit_decoders.additive import Additive, Mixer
 
 _POSITION_GAIN = 10.0  # sharp edges need steep ramps, which small weights take long to reach
 
 
-class MLPDecoder(slotkit.Decoder):
+class MLPDecoder(Additive):
     """Decodes each slot alone at each position, and mixes them by a softmax, which is the mask.
 
     Args:
@@ -24,8 +25,6 @@ class MLPDecoder(slotkit.Decoder):
         positions: The position code; by default learned for tokens and linear for pixels.
         sample: In training, decode only this many random positions.
     """
-
-    replayable = True
 
     def __init__(
         self,
@@ -41,10 +40,10 @@ class MLPDecoder(slotkit.Decoder):
         positions: Literal["learned", "linear"] | None = None,
         sample: Count | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(target_grid, leaves_ground)
         on_tokens = target_kind == "tokens"
         width = hidden_dim or (2048 if on_tokens else 64)
-        self.grid, self.sample, self.ground = target_grid, sample, leaves_ground
+        self.sample, self.target_kind = sample, target_kind
         learned = positions == "learned" if positions else on_tokens
         self.positions = (
             LearnedPositions(target_grid, slot_dim)
@@ -58,34 +57,31 @@ class MLPDecoder(slotkit.Decoder):
         self.to_target = nn.Linear(width, target_dim)
 
     def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
-        grid = features.target.shape[2:]
-        if not (self.training and self.sample and self.sample < grid.numel()):
-            return self._decode_grid(grouping.slots, grid)
-        chosen = torch.randperm(grid.numel(), device=grouping.slots.device)[: self.sample]
-        values, _ = self._decode(grouping.slots, self.positions(grid)[chosen])
+        size = features.target.shape[2:]
+        if not (self.training and self.sample and self.sample < size.numel()):
+            return super().forward(grouping, features)
+        chosen = torch.randperm(size.numel(), device=grouping.slots.device)[: self.sample]
+        mixer = Mixer(grouping.slots, grouping.active, self.ground)
+        values, _ = self._decode_at(mixer, self.positions(size)[chosen])
         values, target = values.mT[:, :, None], features.target.flatten(2)[:, :, None, chosen]
-        losses = {"reconstruction": F.mse_loss(widened(values), widened(target))}
+        losses = {"reconstruction": reconstruction_loss(values, target, self.target_kind)}
         return slotkit.Decoding(reconstruction=values, losses=losses)
 
-    def generate(self, slots: Tensor) -> slotkit.Decoding:
-        return self._decode_grid(slots, self.grid)
+    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding:
+        values, masks = self._decode_at(mixer, self.positions(size))
+        return slotkit.Decoding(reconstruction=to_map(values, size), masks=masks.unflatten(2, size))
 
-    def _decode_grid(self, slots: Tensor, grid: Sequence[int]) -> slotkit.Decoding:
-        values, masks = self._decode(slots, self.positions(grid))
-        return slotkit.Decoding(reconstruction=to_map(values, grid), masks=to_map(masks, grid))
-
-    def _decode(self, slots: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """Values `B N C` and masks `B N K` at the positions with these codes."""
+    def _decode_at(self, mixer: Mixer, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """Values `B N C` and masks `B K N` at the positions with these codes."""
         # W(slot + code) = W slot + W code: two small products, not one for each pair.
-        hidden = self.first(slots)[:, None] + F.linear(codes, self.first.weight)[:, None]
-        pairs = hidden.shape[:3]
-        hidden = self.activation(hidden.flatten(0, 2))
+        hidden = self.first(mixer.slots)[:, None] + F.linear(codes, self.first.weight)
+        pairs = hidden.shape[:2]
+        hidden = self.activation(hidden.flatten(0, 1))
         for layer in self.hidden:
             hidden = self.activation(layer(hidden))
-        masks = compete(self.to_alpha(hidden).view(pairs), -1, self.ground)
+        masks = mixer.masks(self.to_alpha(hidden).view(pairs))
         # Mixing commutes with the last layer, which then runs once.
-        mixed = (masks[..., None].to(hidden.dtype) * hidden.view(*pairs, -1)).sum(dim=2)
-        values = self.to_target(mixed)
+        values = self.to_target(mixer.mix(masks[..., None], hidden.unflatten(0, pairs)))
         if self.ground:  # which has no bias either
-            values = values - (1 - masks.sum(dim=-1, keepdim=True)) * self.to_target.bias
+            values = values - (1 - masks.sum(dim=1))[..., None] * self.to_target.bias
         return values, masks

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import LearnedPositions, from_patches, to_map, to_patches, to_tokens
+from slotkit.layers import LearnedPositions, from_patches, one_hot, to_map, to_patches, to_tokens
 from slotkit.options import Count, Share
 from slotkit_decoders.blocks import Block
 
@@ -20,10 +20,10 @@ class TransformerDecoder(slotkit.Decoder):
     """Predicts each token of the target from those before it, attending to the slots.
 
     Its masks are the last layer's cross-attention, averaged over heads. Pixels are read in
-    patches, about 16 to a side.
+    patches, about 16 to a side. `generate` takes the likeliest code at each step.
 
     Args:
-        width: By default the target's width for tokens, and 192 for pixels.
+        width: By default the target's width for tokens, and otherwise 192.
         layers: Transformer layers.
         heads: Attention heads.
         dropout: On each residual branch.
@@ -52,15 +52,15 @@ class TransformerDecoder(slotkit.Decoder):
         masks: Literal["predicting", "reading"] = "predicting",
     ) -> None:
         super().__init__()
-        on_tokens = target_kind == "tokens"
-        width = width or (target_dim if on_tokens else 192)
+        width = width or (target_dim if target_kind == "tokens" else 192)
         if width % heads:
             raise slotkit.SlotkitError(
                 f"The transformer's {heads} heads must divide its width ({width}). "
                 "Set model.decoder.width or model.decoder.heads."
             )
         self.size, self.lag = target_grid, int(masks == "reading")
-        self.patch = 1 if on_tokens else math.ceil(max(target_grid) / _PATCHES_A_SIDE)
+        self.patch = math.ceil(max(target_grid) / _PATCHES_A_SIDE) if target_kind == "pixels" else 1
+        self.predicts_codes = target_kind == "codes"
         token_dim = target_dim * self.patch**2
         self.start = nn.Parameter(torch.randn(token_dim) * token_dim**-0.5)
         self.embed_tokens = _embedding(token_dim, width)
@@ -83,12 +83,13 @@ class TransformerDecoder(slotkit.Decoder):
     def generate(self, slots: Tensor) -> slotkit.Decoding:
         memories = self._memories(slots)
         pasts: list[list[Tensor]] = [[] for _ in self.blocks]
-        tokens, masks = [self.start.expand(len(slots), 1, -1)], []
+        last, tokens, masks = self.start.expand(len(slots), 1, -1), [], []
         for code in self._codes(self.size):
-            token, mask = self._predict(self.embed_tokens(tokens[-1]) + code, memories, pasts)
+            token, mask = self._predict(self.embed_tokens(last) + code, memories, pasts)
+            last = one_hot(token) if self.predicts_codes else token
             tokens.append(token)
             masks.append(mask)
-        return self._decoding(torch.cat(tokens[1:], dim=1), torch.cat(masks, dim=2), self.size)
+        return self._decoding(torch.cat(tokens, dim=1), torch.cat(masks, dim=2), self.size)
 
     def _codes(self, size: Sequence[int]) -> Tensor:
         """Each step's position code, or zero. Reading the last token takes one more step."""

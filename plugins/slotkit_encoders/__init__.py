@@ -14,6 +14,7 @@ def slotkit_register(registry: slotkit.Registry) -> None:
         ),
         ("cnn", "cnn:CNN", "Convolutions, trained with the model"),
         ("patches", "patches:Patches", "Each patch's features, bound to its place"),
+        ("points", "points:Points", "An MLP on each point of a cloud"),
         ("pixels", "pixels:Pixels", "Each pixel's colour and place"),
     ):
         registry.add("encoder", name, f"slotkit_encoders.{target}", summary)

@@ -77,26 +77,7 @@ class Backbone(Frozen):
 
 
 def _pretrained(name: str, weights: Path | None) -> VisionTransformer:
-    if not timm.is_model(name):
-        raise slotkit.unknown("timm model", name, timm.list_pretrained("vit*dino*"))
-    if timm.models.split_model_name_tag(name)[0] not in timm.list_models(
-        module="vision_transformer"
-    ):
+    architecture = timm.models.split_model_name_tag(name)[0]
+    if timm.is_model(name) and architecture not in timm.list_models(module="vision_transformer"):
         raise slotkit.SlotkitError(f"dino needs one of timm's plain ViTs, and {name} is not one.")
-    try:
-        vit = timm.create_model(
-            name,
-            pretrained=True,
-            pretrained_cfg_overlay={"file": str(weights)} if weights else None,
-            num_classes=0,
-            dynamic_img_size=True,
-        )
-    except Exception as error:  # the hub, the network and the file each fail in their own way
-        reason = " ".join(str(error).split())[:200]
-        raise slotkit.SlotkitError(
-            f"Cannot load the weights of {name} from {weights or 'the Hugging Face Hub'} "
-            f"({reason}). Download model.safetensors from huggingface.co/timm/{name}, and set "
-            "the encoder's option weights to its path."
-        ) from error
-    assert isinstance(vit, VisionTransformer)
-    return vit
+    return slotkit.pretrained.timm_model(name, weights, dynamic_img_size=True)

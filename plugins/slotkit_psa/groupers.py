@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 import slotkit
 from slotkit.layers import SlotUpdate, full_precision, require_slots_like_tokens, widened
-from slotkit.options import Count, Positive
-from slotkit_psa.mixture import Mixture, expectation, maximisation
+from slotkit.options import Count, Positive, Share
+from slotkit_psa.mixture import Mixture, expectation, maximisation, relevant, sparser
 from slotkit_psa.points import Points
 
 
@@ -29,9 +29,14 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
         learn_queries: bool,
         update: str,
         sample: bool,
+        threshold: float,
+        sparsity: float,
+        eval_iterations: int | None,
     ) -> None:
         super().__init__()
         self.iterations, self.variance_floor, self.sample = iterations, variance_floor, sample
+        self.threshold, self.sparsity = threshold, sparsity
+        self.eval_iterations = eval_iterations or iterations
         self.temperature = temperature or slot_dim**0.5 / 2
         self.to_queries: nn.Module = nn.Identity()
         if learn_queries:
@@ -47,11 +52,12 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
         """W_k and W_v, or one for both."""
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
+        iterations = self.iterations if self.training else self.eval_iterations
         with full_precision(slots):
             tokens = _wide(self.norm_tokens, features.tokens)
             centre = tokens.detach().mean(dim=1, keepdim=True)  # no result depends on it
             centred, projections = tokens - centre, self.projections()
-            products = 2 * self.iterations // len(projections)
+            products = 2 * iterations // len(projections)
             points = [
                 Points(_wide(w, centre), _wide(w, centred), slots.shape[1], products)
                 for w in projections
@@ -63,17 +69,23 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
                 means=means,
                 variances=torch.ones_like(means),
             )
-            for _ in range(self.iterations):
+            for _ in range(iterations):
                 previous = mixture.means
                 queries = _wide(self.to_queries, _wide(self.norm_slots, previous))
-                attention = expectation(keys, queries, mixture, self.temperature)
+                logits = expectation(keys, queries, mixture, self.temperature)
+                attention = logits.softmax(dim=1)
                 mixture = maximisation(values, attention, self.variance_floor)
+                if self.sparsity:
+                    mixture = attrs.evolve(mixture, weights=sparser(mixture.weights, self.sparsity))
                 if self.update is not None:
                     mixture = attrs.evolve(
                         mixture, means=_wide(self.update, mixture.means, previous)
                     )
 
-        means = mixture.means
+        means, active = mixture.means, None
+        if self.threshold:
+            active = relevant(mixture.weights, self.threshold)
+            attention = logits.where(active[..., None], -torch.inf).softmax(dim=1)
         if self.sample:
             means = means + mixture.variances.sqrt() * self.noise(features, *means.shape[1:])
         return slotkit.Grouping(
@@ -81,6 +93,7 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
             masks=attention.unflatten(-1, features.grid),
             variances=mixture.variances,
             weights=mixture.weights,
+            active=active,
         )
 
 
@@ -103,6 +116,11 @@ class PSA(_ProbabilisticSlotAttention):
         update: `"em"` is the paper's. `"gru"` adds Slot Attention's layer norms, GRU and MLP,
             as its authors' code does.
         sample: Give a draw from each slot's Gaussian, not its mean.
+        threshold: Automatic relevance determination: a slot whose weight π ends at or below this
+            is turned off, and its tokens go to the others. It can be set after training.
+        sparsity: Taken from each π at every step, as by a sparse Dirichlet prior, so that of two
+            slots on one object the smaller dies. It is ours, not the paper's.
+        eval_iterations: EM steps in evaluation, where more cost little; by default `iterations`.
     """
 
     def __init__(
@@ -116,10 +134,13 @@ class PSA(_ProbabilisticSlotAttention):
         learn_queries: bool = True,
         update: Literal["em", "gru"] = "em",
         sample: bool = False,
+        threshold: Share = 0.0,
+        sparsity: Share = 0.0,
+        eval_iterations: Count | None = None,
     ) -> None:
         require_slots_like_tokens("psa", feature_dim, slot_dim)
         shared = (iterations, temperature, variance_floor, learn_queries, update, sample)
-        super().__init__(feature_dim, slot_dim, *shared)
+        super().__init__(feature_dim, slot_dim, *shared, threshold, sparsity, eval_iterations)
 
     def projections(self) -> list[nn.Module]:
         return [nn.Identity()]
@@ -143,10 +164,13 @@ class PSAProj(_ProbabilisticSlotAttention):
         learn_queries: bool = True,
         update: Literal["em", "gru"] = "em",
         sample: bool = False,
+        threshold: Share = 0.0,
+        sparsity: Share = 0.0,
+        eval_iterations: Count | None = None,
         values_are_keys: bool = False,
     ) -> None:
         shared = (iterations, temperature, variance_floor, learn_queries, update, sample)
-        super().__init__(feature_dim, slot_dim, *shared)
+        super().__init__(feature_dim, slot_dim, *shared, threshold, sparsity, eval_iterations)
         self.to_keys = nn.Linear(feature_dim, slot_dim, bias=False)
         self.to_values = None if values_are_keys else nn.Linear(feature_dim, slot_dim, bias=False)
         # Starting as plain EM: the variances are the values', and must mean something for keys.

@@ -22,7 +22,7 @@ class Mixture:
 
 
 def expectation(keys: Points, queries: Tensor, mixture: Mixture, temperature: float) -> Tensor:
-    """A[j, n] ∝ π[j] · Normal(k[n]; q[j], σ²[j]), normalised over slots: `B K N`."""
+    """log(π[j] · Normal(k[n]; q[j], σ²[j])), `B K N`. Its softmax over slots is A."""
     queries = queries - keys.centre
     precisions = 1 / mixture.variances
     pulls = queries * precisions
@@ -30,7 +30,7 @@ def expectation(keys: Points, queries: Tensor, mixture: Mixture, temperature: fl
     slopes = torch.cat([pulls, -0.5 * precisions], dim=-1)
     offsets = -0.5 * (queries * pulls + mixture.variances.log()).sum(dim=-1)
     offsets = offsets / temperature + mixture.weights.log()
-    return (keys.project(slopes / temperature) + offsets[..., None]).softmax(dim=1)
+    return keys.project(slopes / temperature) + offsets[..., None]
 
 
 def maximisation(values: Points, attention: Tensor, variance_floor: float) -> Mixture:
@@ -42,3 +42,14 @@ def maximisation(values: Points, attention: Tensor, variance_floor: float) -> Mi
         variances=(squares - means * means).clamp_min(0) + variance_floor,  # Σₙ Â (v − μ)²
         weights=totals[..., 0] / attention.shape[-1],  # Σₙ A / N
     )
+
+
+def relevant(weights: Tensor, threshold: float) -> Tensor:
+    """Equation 7: the slots with π above τ, `B K`, and always the largest."""
+    return (weights > threshold) | (weights == weights.amax(dim=1, keepdim=True))
+
+
+def sparser(weights: Tensor, tax: float) -> Tensor:
+    """π's mode under a Dirichlet prior that takes `tax` from each slot (Figueiredo and Jain 2002)."""
+    left = (weights - tax).clamp_min(_EPSILON)
+    return left / left.sum(dim=1, keepdim=True)

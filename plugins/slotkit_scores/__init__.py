@@ -5,17 +5,14 @@ import slotkit
 
 @slotkit.hookimpl
 def slotkit_register(registry: slotkit.Registry) -> None:
-    for name, summary in {
-        "mbo_i": "Mean best overlap, by instance",
-        "mbo_c": "Mean best overlap, by class",
-        "miou": "Mean IoU of matched instances",
-        "fg_ari": "Adjusted Rand index over object pixels",
-        "ari": "Adjusted Rand index with the background",
+    for target, summary in {
+        "masks:mbo_i": "Mean best overlap, by instance",
+        "masks:mbo_c": "Mean best overlap, by class",
+        "masks:miou": "Mean IoU of matched instances",
+        "masks:fg_ari": "Adjusted Rand index over object pixels",
+        "masks:ari": "Adjusted Rand index with the background",
+        "reconstruction:p_mse": "Squared error, summed over pixels",
+        "counts:slot_count": "Active slots in an image",
+        "counts:count_error": "Their absolute error",
     }.items():
-        registry.add("metric", name, f"slotkit_scores.masks:{name}", summary)
-    registry.add(
-        "metric",
-        "p_mse",
-        "slotkit_scores.reconstruction:p_mse",
-        "Summed squared error",
-    )
+        registry.add("metric", target.partition(":")[2], f"slotkit_scores.{target}", summary)

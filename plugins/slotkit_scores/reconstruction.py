@@ -6,4 +6,5 @@ import slotkit
 def p_mse(comparison: slotkit.Comparison) -> dict[str, list[float]]:
     """Squared error summed over pixels and channels. A grey image has one channel."""
     errors = (comparison.reconstruction - comparison.output.features.inputs).square().flatten(1)
-    return {"reconstruction": (errors.sum(dim=1) * (comparison.dataset.channels / 3)).tolist()}
+    copies = 3 if comparison.dataset.channels == 1 else 1
+    return {"reconstruction": (errors.sum(dim=1) / copies).tolist()}

@@ -115,12 +115,11 @@ class _Trainer:
 
     def _check_slots(self) -> None:
         objects, slots = self.dataset.max_objects, self.config.model.num_slots
-        if objects is not None and slots < (
-            needed := objects + 1 - self.model.grouper.leaves_ground
-        ):
+        background = self.model.background_slots(self.dataset)
+        if objects is not None and slots < objects + background:
             warn(
-                f"Images hold up to {objects} objects and a background, but there are only "
-                f"{slots} slots. Set model.num_slots={needed}."
+                f"Images hold up to {objects} objects{' and a background' * background}, but there "
+                f"are only {slots} slots. Set model.num_slots={objects + background}."
             )
 
     def _facts(self) -> dict:
@@ -202,7 +201,7 @@ class _Trainer:
         with self.model.evaluating():
             output = self.model(batch.inputs, precomputed=batch.precomputed["encoder"])
         self._require_finite(output.loss + output.slots.sum(), done)
-        save_picture(slot_sheet(output), self.run.picture_file(done))
+        save_picture(slot_sheet(self.model, output), self.run.picture_file(done))
         masks = output.masks.get("attention" if self.model.grouper.has_masks else "decoder")
         is_settled = done > self.settings.warmup or done == self.settings.steps
         if is_settled and masks is not None and (symptom := collapse(masks)):

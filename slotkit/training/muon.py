@@ -27,12 +27,11 @@ class Muon(torch.optim.Optimizer):
             for matrix in group["params"]:
                 if matrix.grad is not None:
                     by_shape[matrix.shape].append(matrix)
-            for matrices in by_shape.values():
+            for (rows, columns), matrices in by_shape.items():
                 directions = torch.stack([self._look_ahead(matrix) for matrix in matrices])
-                updates = _orthogonalised(directions.flatten(2).to(self._dtype))
-                rows, columns = updates.shape[1:]
+                updates = _orthogonalised(directions.to(self._dtype))
                 updates = updates.to(directions) * (group["lr"] * max(1, rows / columns) ** 0.5)
-                for matrix, update in zip(matrices, updates.view_as(directions), strict=True):
+                for matrix, update in zip(matrices, updates, strict=True):
                     if group["weight_decay"]:
                         matrix.mul_(1 - group["lr"] * group["weight_decay"])
                     matrix.sub_(update)

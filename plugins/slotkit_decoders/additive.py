@@ -1,0 +1,67 @@
+"""What additive decoders share: each active slot is decoded alone, and masks mix the results."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+import slotkit
+from slotkit.layers import compete, is_recording
+
+
+class Mixer:
+    """A batch's active slots as one list, `A S`, and the way back from their results to images.
+
+    A recorded step cannot change its sizes, so there every slot is decoded, and masked out after.
+    """
+
+    def __init__(self, slots: Tensor, active: Tensor | None, ground: bool) -> None:
+        self._shape, self._active, self._ground = slots.shape[:2], active, ground
+        self._rows = None if active is None or is_recording() else active.flatten().nonzero()[:, 0]
+        self.slots = self._listed(slots)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """`A ...` as `B K ...`, with zeros for the slots that were skipped."""
+        if self._rows is not None:
+            blank = values.new_zeros(self._shape.numel(), *values.shape[1:])
+            values = blank.index_copy(0, self._rows, values)
+        return values.unflatten(0, self._shape)
+
+    def masks(self, logits: Tensor) -> Tensor:
+        """`B K ...` from `A ...` logits."""
+        logits = self.spread(logits)
+        if self._active is not None:
+            active = self._active.view(*self._shape, *[1] * (logits.ndim - 2))
+            logits = logits.where(active, -torch.inf)
+        return compete(logits, 1, self._ground)
+
+    def mix(self, masks: Tensor, values: Tensor) -> Tensor:
+        """`B ...` from `B K ...` masks and the `A ...` values that they broadcast against."""
+        weighted = self._listed(masks).to(values.dtype) * values
+        if self._rows is None:
+            return weighted.unflatten(0, self._shape).sum(dim=1)
+        blank = weighted.new_zeros(self._shape[0], *weighted.shape[1:])
+        return blank.index_add_(0, self._rows // self._shape[1], weighted)
+
+    def _listed(self, values: Tensor) -> Tensor:
+        return values.flatten(0, 1) if self._rows is None else values.flatten(0, 1)[self._rows]
+
+
+class Additive(slotkit.Decoder):
+    replayable = True
+    skips_inactive = True
+
+    def __init__(self, size: tuple[int, int], ground: bool) -> None:
+        super().__init__()
+        self.size, self.ground = size, ground
+
+    def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
+        mixer = Mixer(grouping.slots, grouping.active, self.ground)
+        return self._decode(mixer, features.target.shape[2:])
+
+    def generate(self, slots: Tensor, active: Tensor | None = None) -> slotkit.Decoding:
+        return self._decode(Mixer(slots, active, self.ground), self.size)
+
+    @abstractmethod
+    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding: ...

@@ -1,0 +1,14 @@
+"""MONet (Burgess et al. 2019)."""
+
+from pathlib import Path
+
+import slotkit
+
+
+@slotkit.hookimpl
+def slotkit_register(registry: slotkit.Registry) -> None:
+    registry.add(
+        "grouper", "monet", "slotkit_monet.grouper:MONet", "A U-Net takes a mask at a time"
+    )
+    registry.add("loss", "mixture", "slotkit_monet.loss:Mixture", "MONet's likelihood and masks")
+    registry.add_recipes(Path(__file__).with_name("recipes"))

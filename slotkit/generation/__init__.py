@@ -1,0 +1,1 @@
+"""Composing new scenes from a trained model, and scoring how real they look."""

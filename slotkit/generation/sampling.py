@@ -1,0 +1,159 @@
+"""Fitting a run's aggregate posterior, keeping it with the run, and drawing scenes from it."""
+
+import os
+from collections.abc import Iterator
+from os import PathLike
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from slotkit import options, weights
+from slotkit.config import Source
+from slotkit.errors import SlotkitError
+from slotkit.generation.posterior import AggregatePosterior
+from slotkit.inference import Subject, changes_of, groupings, open_subject
+from slotkit.model import Model
+from slotkit.pictures import check_destination, contact_sheet, save_picture
+from slotkit.recipes import Overrides
+from slotkit.records import Grouping, Tensors
+from slotkit.splits import open_dataset
+
+DEFAULT_IMAGES = 10_000
+_MOST_PICTURED = 256
+
+
+class NoMixtureError(SlotkitError):
+    """The grouper's slots are points, so they have no density."""
+
+
+def aggregate_posterior(
+    source: Source | Model,
+    data: str | PathLike[str] | None = None,
+    *,
+    images: int | None = None,
+    overrides: Overrides = (),
+) -> AggregatePosterior:
+    """The mixture of the training images' slots, for a grouper that gives variances and weights.
+
+    A run keeps it in `aggregate.safetensors`, and then opens it without the data. It is fitted
+    again if the weights or the settings change, or if `data` or `images` is given.
+
+    Args:
+        source: A run, a model, or a recipe, which is untrained.
+        data: The data set's folder; by default the one that the run was trained on.
+        images: How many to fit on; by default up to 10,000. Each takes `8 K S` bytes.
+        overrides: Changes to the config.
+    """
+    subject = open_subject(source, changes_of(overrides, data))
+    return posterior_of(subject, images, refit=data is not None)
+
+
+def posterior_of(subject: Subject, images: int | None, refit: bool) -> AggregatePosterior:
+    images = options.conform(images, options.Count | None, "The number of images")
+    config, run, key = subject.config, subject.run, _key(subject)
+    if run and run.aggregate_file.exists() and not (refit or images):
+        saved = weights.read(run.aggregate_file)
+        if torch.equal(saved.pop("key"), key):
+            return AggregatePosterior(**saved).eval()
+
+    dataset = open_dataset(config)
+    indices, done = dataset.subset(images or DEFAULT_IMAGES).tolist(), 0
+    tensors: Tensors = {}
+    for grouping in groupings(subject, dataset, indices):
+        for name, values in _components(grouping).items():
+            if name not in tensors:
+                tensors[name] = values.new_empty(len(indices), *values.shape[1:])
+            tensors[name][done : done + len(values)] = values
+        done += len(grouping.slots)
+    if run and os.access(run.folder, os.W_OK):
+        weights.write(run.aggregate_file, tensors | {"key": key})
+    return AggregatePosterior(**tensors).eval()
+
+
+def _key(subject: Subject) -> Tensor:
+    """A hash of all that decides the posterior, but for where files are."""
+    config = subject.config
+    settings = _without_paths(config.to_table() | {"train": None, "eval": None, "refiner": None})
+    state = weights.own_state(subject.model) | {str(settings): torch.zeros(0)}
+    return torch.tensor(list(weights.digest(state).encode()), dtype=torch.uint8)
+
+
+def _without_paths(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    return {k: _without_paths(v) for k, v in sorted(table.items()) if k not in ("root", "weights")}
+
+
+def _components(grouping: Grouping) -> Tensors:
+    if grouping.variances is None or grouping.weights is None:
+        raise NoMixtureError(
+            "This model's slots are not a Gaussian mixture, so it has no aggregate posterior. "
+            "That needs a grouper that gives variances and weights, such as psa or psa_proj."
+        )
+    active = torch.ones_like(grouping.weights) > 0 if grouping.active is None else grouping.active
+    shares = grouping.weights * active
+    shares, order = (shares / shares.sum(dim=1, keepdim=True)).sort(dim=1, descending=True)
+    rows = torch.arange(len(order), device=order.device)[:, None]
+    found = {"means": grouping.slots, "variances": grouping.variances, "active": active}
+    return {name: values[rows, order].cpu() for name, values in found.items()} | {
+        "weights": shares.cpu()
+    }
+
+
+def sample(
+    source: Source | Model,
+    data: str | PathLike[str] | None = None,
+    *,
+    count: int = 32,
+    seed: int = 0,
+    noise: float = 0.0,
+    images: int | None = None,
+    picture: str | PathLike[str] | None = None,
+    overrides: Overrides = (),
+) -> Tensor:
+    """New scenes, `count 3 H W`, each composed of slots from the aggregate posterior.
+
+    Args:
+        source: A run or a model that reconstructs images.
+        data: As for [`aggregate_posterior`][slotkit.aggregate_posterior].
+        count: How many scenes.
+        seed: Decides them.
+        noise: The share of each slot's standard deviation to add to its mean. A decoder has seen
+            only means, unless its grouper was trained with `sample=true`.
+        images: As for `aggregate_posterior`.
+        picture: A PNG file to show them in, if there are up to 256.
+        overrides: Changes to the config.
+    """
+    count = options.conform(count, options.Count, "The number of scenes")
+    if picture is not None and count > _MOST_PICTURED:
+        raise SlotkitError(f"A picture holds up to {_MOST_PICTURED} scenes, not {count:,}.")
+    path = None if picture is None else check_destination(picture)
+    subject = open_subject(source, changes_of(overrides, data))
+    require_images(subject.model)
+    posterior = posterior_of(subject, images, refit=data is not None)
+    drawn = torch.cat([batch.cpu() for batch in scenes(subject, posterior, count, seed, noise)])
+    if path is not None:
+        save_picture(contact_sheet(drawn), path)
+    return drawn
+
+
+def require_images(model: Model) -> None:
+    """Refuse, before any fitting, a model that cannot draw images."""
+    with model.evaluating():
+        slots = torch.zeros(1, 1, model.sizes["slot_dim"], device=model.device)
+        if model.generate(slots).ndim != 4:
+            raise SlotkitError("This model draws point clouds, not images.")
+
+
+def scenes(
+    subject: Subject, posterior: AggregatePosterior, count: int, seed: int, noise: float
+) -> Iterator[Tensor]:
+    model, size = subject.model, subject.config.eval.batch_size
+    slots, active = posterior.compose(
+        count, seed, options.conform(noise, options.NonNegative, "noise")
+    )
+    for batch in zip(slots.split(size), active.split(size), strict=True):
+        with model.evaluating():
+            drawn = model.generate(*(values.to(model.device) for values in batch))
+        yield drawn.clamp(0, 1)
