@@ -1,5 +1,6 @@
 """Scoring a model on a data set."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
@@ -50,7 +51,7 @@ class Report:
         """Means by source and metric, as in `scores["attention"]["mbo_i"]`."""
         return self._each(lambda values: float(np.nanmean(values)))
 
-    @property
+    @functools.cached_property
     def intervals(self) -> dict[str, dict[str, tuple[float, float]]]:
         """The 95% bootstrap interval of each mean."""
         return self._each(metrics.bootstrap_interval)

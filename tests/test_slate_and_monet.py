@@ -45,7 +45,12 @@ def test_training_draws_each_code_as_often_as_its_probability():
 @pytest.mark.filterwarnings("ignore:.*collapsed")
 @pytest.mark.parametrize(("steps", "expected"), [(1, 1.0), (3, 0.55), (7, 0.1)])
 def test_the_trainer_cools_the_vae_along_a_cosine(steps, expected):
-    changes = {"train.steps": steps, "model.encoder.cooling": 4, "model.image_size": 8}
+    changes = {
+        "data.scenes": 50,
+        "train.steps": steps,
+        "model.encoder.cooling": 4,
+        "model.image_size": 8,
+    }
     model = slotkit.train("sprites_slate_quick", out="run", overrides=changes).model
     assert model.encoder.temperature.item() == pytest.approx(expected)
 
@@ -103,3 +108,12 @@ def test_the_mixture_loss_equals_torchs_distributions(monet):
     torch.testing.assert_close(Mixture()(output, {}), expected, rtol=1e-4, atol=1e-4)
     with pytest.raises(slotkit.SlotkitError, match="needs the decoder broadcast or dense"):
         slotkit.train("sprites_monet_quick", out="run", overrides=["model.decoder=conv"])
+
+
+def test_without_hidden_layers_the_vae_starts_as_k_means_once():
+    encoder = slate(layers=0).encoder.eval()
+    colours = torch.rand(5, 3)[torch.randint(5, (6, 4, 4))].permute(0, 3, 1, 2)
+    images = F.interpolate(colours, scale_factor=4)
+    encoder.fit([encoder.precompute(images, {})])
+    encoder.fit([encoder.precompute(1 - images, {})])
+    torch.testing.assert_close(encoder.to_inputs(encoder(images).target), images[..., :14, :14])

@@ -1,7 +1,8 @@
 """SLATE's discrete VAE (Singh et al. 2022, arXiv 2110.11405)."""
 
 import math
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,7 @@ from slotkit.layers import (
     LearnedPositions,
     LinearPositions,
     from_patches,
+    full_precision,
     mlp,
     one_hot,
     to_map,
@@ -20,7 +22,10 @@ from slotkit.layers import (
     to_tokens,
     widened,
 )
-from slotkit.options import Count, Positive
+from slotkit.options import Count, Positive, Whole
+
+_MOST_PATCHES = 200_000
+_SHARPNESS = 100.0  # logits for each mean squared distance from a patch to its code
 
 
 class DVAE(slotkit.Encoder):
@@ -33,7 +38,8 @@ class DVAE(slotkit.Encoder):
         codes: The vocabulary's size.
         patch: The patches' side.
         channels: The width of the MLPs from patches to codes and back.
-        layers: Their hidden layers.
+        layers: Their hidden layers. With none, both start as k-means of the training patches. Use
+            that on a plain ground, where a random start keeps only a dozen codes alive.
         temperatures: The Gumbel-softmax's, at the start and after `cooling` steps of a cosine.
         cooling: See `temperatures`.
         embedding: `"table"` is the paper's: a learned vector for each code, plus one for each
@@ -43,6 +49,7 @@ class DVAE(slotkit.Encoder):
 
     replayable = True
     temperature: Tensor
+    awaits_fit: Tensor
 
     def __init__(
         self,
@@ -52,7 +59,7 @@ class DVAE(slotkit.Encoder):
         codes: Count = 1024,
         patch: Count = 4,
         channels: Count = 64,
-        layers: Count = 2,
+        layers: Whole = 2,
         temperatures: tuple[Positive, Positive] = (1.0, 0.1),
         cooling: Count = 30_000,
         embedding: Literal["table", "patch"] = "table",
@@ -61,6 +68,7 @@ class DVAE(slotkit.Encoder):
         self.patch, self.size, self.size_step = patch, (image_size, image_size), patch
         self.temperatures, self.cooling = temperatures, cooling
         self.register_buffer("temperature", torch.tensor(temperatures[0]), persistent=False)
+        self.register_buffer("awaits_fit", torch.tensor(layers == 0))
         grid, pixels = (math.ceil(image_size / patch),) * 2, 3 * patch**2
         self.vae = nn.ModuleDict(
             {
@@ -81,6 +89,32 @@ class DVAE(slotkit.Encoder):
             feature_dim=slot_dim, grid=grid, target_dim=codes, target_grid=grid, target_kind="codes"
         )
 
+    def precompute(self, images: Tensor, shared: dict[Any, Any]) -> slotkit.Tensors:
+        return {"images": images}  # for `fit`
+
+    @torch.no_grad()
+    def fit(self, batches: Iterable[slotkit.Tensors]) -> None:
+        if not self.awaits_fit:
+            return
+        from sklearn.cluster import KMeans  # slow to import
+
+        encoder, decoder = (self.vae.get_submodule(f"{name}.0") for name in self.vae)
+        maps = torch.cat([to_patches(batch["images"], self.patch).cpu() for batch in batches])
+        patches = to_tokens(maps).flatten(0, 1)
+        patches, counts = patches[:: 1 + len(patches) // _MOST_PATCHES].unique(
+            dim=0, return_counts=True
+        )
+        clusters = KMeans(min(self.layout.target_dim, len(patches)), max_iter=30, random_state=0)
+        clusters.fit(patches, sample_weight=counts)
+        centres = torch.from_numpy(clusters.cluster_centers_)
+        # −|patch − centre|² is linear in the patch, but for a term that all codes share.
+        gain = _SHARPNESS / max(clusters.inertia_ / len(patches), 0.01)
+        weights, spare = encoder.state_dict(), (0, self.layout.target_dim - len(centres))
+        weights["weight"].copy_(F.pad(2 * gain * centres.T, spare).T)
+        weights["bias"].copy_(F.pad(-gain * centres.square().sum(dim=1), spare, value=-1e4))
+        decoder.load_state_dict({"weight": F.pad(centres.T, spare), "bias": 0 * centres[0]})
+        self.awaits_fit.fill_(False)
+
     def set_step(self, step: int) -> None:
         (first, last), progress = self.temperatures, min(1.0, step / self.cooling)
         self.temperature.fill_(last + (first - last) * (1 + math.cos(math.pi * progress)) / 2)
@@ -89,7 +123,8 @@ class DVAE(slotkit.Encoder):
         check_images(images)
         maps = to_patches(images, self.patch)
         grid, patches = (maps.shape[2], maps.shape[3]), to_tokens(maps)
-        scores = widened(self.vae["encoder"](patches))
+        with full_precision(images):  # close codes differ in their large logits' last digits
+            scores = widened(self.vae["encoder"](patches))
         if self.training:
             scores = scores - (-torch.rand_like(scores).clamp_min(1e-20).log()).log()  # Gumbel
         hard = one_hot(scores).to(images.dtype)
