@@ -1,5 +1,6 @@
 """Large arrays that are unpacked once into the cache, and read from there a row at a time."""
 
+import functools
 import hashlib
 import os
 import shutil
@@ -44,9 +45,9 @@ def unpacked(
         about: How many rows to expect.
         key: Whatever else decides the rows.
     """
-    with source.open("rb") as file:
-        hasher = hashlib.file_digest(file, "sha256")
-    hasher.update(repr((row, key)).encode())
+    facts = source.stat()
+    content = _digest(source, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+    hasher = hashlib.sha256(repr((content, row, key)).encode())
     path = cache_folder() / "arrays" / hasher.hexdigest()[:32]
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_suffix(".lock")):
@@ -61,6 +62,12 @@ def unpacked(
                     advance(len(block))
                 file.write(_ending(file.tell()))
     return np.memmap(path, row, "r", shape=(path.stat().st_size - _ENDING) // row.itemsize)
+
+
+@functools.cache
+def _digest(source: Path, *_version: int) -> str:
+    with source.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _ending(length: int) -> bytes:

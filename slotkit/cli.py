@@ -196,7 +196,7 @@ def sample(
     Args:
         run: A run whose slots are Gaussians, as PSA's are.
         out: The PNG file for the scenes.
-        data: Fit the posterior again, on the data set in this folder.
+        data: The data set's folder; by default the one that the run was trained on.
         count: How many scenes, up to 256.
         seed: Decides them.
         noise: The share of each slot's standard deviation to add to its mean.

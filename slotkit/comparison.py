@@ -47,6 +47,10 @@ class Comparison:
     def labels(self) -> dict[str, Tensor]:
         """Predicted labels by source, `B H W`."""
         inputs, refiner = self.output.features.inputs, self._refiner
+        if not self.output.masks:
+            raise SlotkitError("This model has no masks to score. Change eval.metrics.")
+        if refiner and inputs.ndim != 4:
+            raise SlotkitError("Point clouds have no edges to refine masks along.")
         size = (self._size, self._size) if inputs.ndim == 4 else (1, inputs.shape[1])
         return {
             source: to_labels(refiner(inputs, masks) if refiner else masks, size)

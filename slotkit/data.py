@@ -85,6 +85,10 @@ class Dataset(ABC):
         """The indices of `count` images, or of all for 0. No seed changes the choice."""
         return scattered(len(self), count)
 
+    def training_subset(self, count: int) -> np.ndarray:
+        """`subset`, less any image that only looks like a training image."""
+        return self.subset(count)
+
     def list_hash(self, indices: np.ndarray) -> str:
         """A hash of the images' names, and of a sample's content: folders often share names."""
         hasher = hashlib.sha256()

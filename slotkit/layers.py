@@ -149,6 +149,12 @@ class LearnedPositions(nn.Module):
         return to_tokens(F.interpolate(table, tuple(grid), mode="bilinear"))[0]
 
 
+def waves(grid: Sequence[int], width: int) -> Tensor:
+    """Random plane waves of up to a few periods, `h w width`: near cells get like codes."""
+    phases = coordinates(grid) @ (8 * torch.randn(2, width)) + 2 * torch.pi * torch.rand(width)
+    return 2**0.5 * phases.sin().view(*grid, width)
+
+
 class SlotUpdate(nn.Module):
     """Slot Attention's update: a GRU, then a residual MLP after a layer norm."""
 

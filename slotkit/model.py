@@ -123,6 +123,7 @@ class Model(nn.Module):
             decoding=decoding,
             losses=losses,
             loss=self._weigh(losses, images.device),
+            has_attention=self.grouper.has_masks,
         )
 
     def group(

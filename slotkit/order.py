@@ -21,7 +21,11 @@ class Order:
     """
 
     def __init__(self, dataset: Dataset, settings: TrainConfig, seed: int) -> None:
-        self.indices, self._settings, self._seed = dataset.subset(settings.images), settings, seed
+        self.indices, self._settings, self._seed = (
+            dataset.training_subset(settings.images),
+            settings,
+            seed,
+        )
         self._chances = None
         if dataset.balanced_by is not None:
             column = dataset.factors[dataset.balanced_by][self.indices]

@@ -23,7 +23,8 @@ class Part(nn.Module, ABC):
     Attributes:
         replayable: Set it if, in training, `forward` launches the same work on the device for
             every batch: it reads no tensor's value, copies none from the CPU, and keeps no count.
-            When all parts set it, training on CUDA replays each step as one graph.
+            When all parts set it, training on CUDA replays each step as one graph. A subclass
+            must set it again.
     """
 
     kind: ClassVar[str]
@@ -127,7 +128,8 @@ class Grouper(Part):
             prior.
         leaves_ground: True if its masks sum to less than 1. Decoders then paint the slots on a
             ground of zero.
-        has_masks: False if it does not attend, and its masks are merely uniform.
+        has_masks: False if it does not attend, and its masks are merely uniform. The
+            decoder's are then the only ones that are scored and shown.
     """
 
     kind = "grouper"

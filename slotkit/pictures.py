@@ -65,9 +65,11 @@ def slot_sheet(model: "Model", output: Output) -> Image.Image:
     for source, masks in output.masks.items():
         pairs = zip(columns["input"], to_labels(masks, size).numpy(force=True), strict=True)
         columns[f"{source} masks"] = [overlay(*pair) for pair in pairs]
-    masks = F.interpolate(output.grouping.masks.float(), size, mode="bilinear")
-    for slot, mask in enumerate(masks.split(1, dim=1)):
-        columns[f"slot {slot}"] = _tiles(inputs * mask + 1 - mask)
+    for masks in list(output.masks.values())[:1]:
+        for slot, mask in enumerate(
+            F.interpolate(masks.float(), size, mode="bilinear").split(1, 1)
+        ):
+            columns[f"slot {slot}"] = _tiles(inputs * mask + 1 - mask)
 
     pitch = _TILE + _GAP
     sheet = Image.new("RGB", (len(columns) * pitch + _GAP, _HEADER + len(inputs) * pitch), "#ddd")

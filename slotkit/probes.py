@@ -89,7 +89,8 @@ def probe(
     for name in factors:
         _check_factor(splits["train"], name)
 
-    rows = {s: d.subset(images if s == "train" else _SCORED_IMAGES) for s, d in splits.items()}
+    rows = {split: dataset.subset(_SCORED_IMAGES) for split, dataset in splits.items()}
+    rows["train"] = splits["train"].training_subset(images)
     slots = {split: _slots(subject, splits[split], rows[split]) for split in splits}
     scaler = preprocessing.StandardScaler().fit(slots["train"])
     slots = {split: scaler.transform(values) for split, values in slots.items()}

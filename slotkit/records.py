@@ -64,6 +64,7 @@ class Grouping:
     Attributes:
         slots: `B K S`.
         masks: `B K h w`. They sum to at most 1 over slots; the remainder is ground.
+        means: `B K S`, where the slots are draws from Gaussians, and not their means.
         variances: `B K S`, where each slot is a Gaussian.
         weights: `B K`, the mixing weights, where the slots form a mixture.
         active: `B K`, true for the slots in use, where a grouper turns some off. Each image has
@@ -73,6 +74,7 @@ class Grouping:
 
     slots: Tensor
     masks: Tensor
+    means: Tensor | None = None
     variances: Tensor | None = None
     weights: Tensor | None = None
     active: Tensor | None = None
@@ -115,6 +117,7 @@ class Output:
         decoding: The decoder's result, or None for a model without one.
         losses: Every part's losses by name, before weighting.
         loss: Their weighted sum.
+        has_attention: False if the grouper has no masks of its own.
     """
 
     features: Features
@@ -122,6 +125,7 @@ class Output:
     decoding: Decoding | None
     losses: Tensors
     loss: Tensor
+    has_attention: bool = True
 
     @property
     def slots(self) -> Tensor:
@@ -130,7 +134,8 @@ class Output:
 
     @property
     def masks(self) -> Tensors:
-        """Soft masks by source: `attention`, and `decoder` where it has them."""
-        if self.decoding is None or self.decoding.masks is None:
-            return {"attention": self.grouping.masks}
-        return {"attention": self.grouping.masks, "decoder": self.decoding.masks}
+        """Soft masks by source: `attention` and `decoder`, where the model has them."""
+        masks = {"attention": self.grouping.masks} if self.has_attention else {}
+        if self.decoding is not None and self.decoding.masks is not None:
+            masks["decoder"] = self.decoding.masks
+        return masks

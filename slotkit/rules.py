@@ -18,21 +18,22 @@ def is_rule(text: str) -> bool:
     return not re.fullmatch(r"[\w-]*", text)
 
 
-def matches(rule: str, factors: Mapping[str, np.ndarray]) -> np.ndarray:
+def matches(rule: str, factors: Mapping[str, np.ndarray], checked: bool = False) -> np.ndarray:
     """Whether each image meets `rule`. `and` binds before `or`.
 
     Where factors are given for each object, an image matches if one of its objects does.
+    Unless the rule is already `checked`, a value that no image has is refused.
     """
     found = []
     for combination in re.split(r"\s+or\s+", rule.strip()):
-        clauses = [_clause(text, factors) for text in re.split(r"\s+and\s+", combination)]
+        clauses = [_clause(text, factors, checked) for text in re.split(r"\s+and\s+", combination)]
         clauses += [factors["present"]] if "present" in factors else []
         columns = (clause.reshape(len(clause), -1) for clause in clauses)
         found.append(functools.reduce(operator.and_, columns).any(axis=1))
     return np.any(found, axis=0)
 
 
-def _clause(text: str, factors: Mapping[str, np.ndarray]) -> np.ndarray:
+def _clause(text: str, factors: Mapping[str, np.ndarray], checked: bool) -> np.ndarray:
     if not (clause := _CLAUSE.fullmatch(text)):
         raise SlotkitError(
             f"Cannot read '{text}' as a condition on a factor. Write it as in "
@@ -52,7 +53,7 @@ def _clause(text: str, factors: Mapping[str, np.ndarray]) -> np.ndarray:
         return _COMPARISONS[relation](column, values[0])
     chosen = np.zeros(column.shape, dtype=bool)
     for value in values:
-        if not (equal := column == value).any():  # or a misspelt one would be trained on
+        if not (equal := column == value).any() and not checked:  # a typo would be trained on
             known = [str(known) for known in np.unique(column)[:50]]
             raise unknown(f"value of {name}:", str(value), known)
         chosen |= equal

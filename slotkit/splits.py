@@ -93,6 +93,19 @@ class Selection(Dataset):
     def factors(self) -> dict[str, np.ndarray]:  # type: ignore[override]
         return {name: column[self._rows] for name, column in self._whole.factors.items()}
 
+    def training_subset(self, count: int) -> np.ndarray:
+        """dSprites has both 0° and 360°. Where one is held out, the other must not be drawn."""
+        indices = self.subset(count)
+        for name, period in self.periods.items():
+            whole = self._whole.factors[name]
+            if self.held_out and np.isclose(np.ptp(whole), period):
+                column, ends = whole[self._rows[indices]], whole.min() + whole.max()
+                is_end = np.isin(column, (whole.min(), whole.max()))
+                twins = {key: values[indices] for key, values in self.factors.items()}
+                twins[name] = np.where(is_end, ends - column, column)
+                indices = indices[~rules.matches(self.held_out, twins, checked=True)]
+        return indices
+
     def inputs(self, indices: Sequence[int], views: Sequence[int]) -> Tensor:
         return self._whole.inputs(self._rows[list(indices)].tolist(), views)
 

@@ -81,12 +81,12 @@ def compare(
         data: The data set's folder; by default the one that they were trained on.
         identifiability: Also measure `smcc` and `r2` between a row's runs, `smcc_truth` and `sis`
             against the true factors (all on up to 2,000 images), and `contrast` and
-            `relative_contrast` (on 16). If no two runs share a row, one more row pairs them all.
+            `relative_contrast` (on 8). If no two runs share a row, one more row pairs them all.
         untrained: Add a row for each config as it is before training.
         plot: A PNG file for SMCC against relative contrast.
         overrides: Changes to every run's config, such as `["eval.images=500"]`.
     """
-    changes, path = changes_of(overrides, data), plot and check_destination(plot)
+    changes, path = changes_of(overrides, data), check_destination(plot) if plot else None
     configs = _configs([runs] if isinstance(runs, str | PathLike) else runs, changes)
     groups: dict[str, list[str]] = defaultdict(list)
     for run, config in configs.items():
@@ -147,7 +147,7 @@ def _protocol(config: Config) -> dict[str, Any]:
 def _name(runs: list[str]) -> str:
     if len(runs) == 1:
         return runs[0]
-    shared = os.path.commonprefix([str(Path(run)) for run in runs])
+    shared = os.path.commonprefix([str(Path(run)) for run in runs])  # noqa: RUF071
     shared = shared.rstrip("0123456789").removesuffix("=").removesuffix("seed")
     return shared.rstrip(f"-_.,{os.sep}") or runs[0]
 

@@ -9,6 +9,8 @@ from rich.table import Table
 import slotkit
 from slotkit.registry import KINDS, installed
 
+_MASKS = ("attention", "decoder")
+
 stdout = Console(markup=False, highlight=False, emoji=False)
 
 
@@ -24,7 +26,7 @@ def print_parts() -> None:
 
 def print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
     first = next(iter(reports.values()))
-    protocol = _protocol(first.protocol, bool(first.per_image["attention"]))
+    protocol = _protocol(first.protocol, any(map(first.per_image.get, _MASKS)))
     skipped = f" ({first.skipped} skipped: no object)" if first.skipped else ""
     print(f"{len(first.ids):,} {first.split} images{skipped}; {protocol}95% intervals")
     table = Table("source", "metric", *reports, box=None)
@@ -49,7 +51,7 @@ def _protocol(protocol: Mapping[str, Any], has_masks: bool) -> str:
 
 
 def print_study(study: "slotkit.Study") -> None:
-    has_masks = any(name.startswith("attention.") for row in study.rows for name in row.values)
+    has_masks = any(name.startswith(_MASKS) for row in study.rows for name in row.values)
     protocol = _protocol(study.protocol, has_masks)
     print(f"{study.images:,} {study.split} images; {protocol}± one standard deviation")
     table = Table("runs", "measure", "mean", "of", "chance", box=None)

@@ -144,7 +144,7 @@ def test_every_recipe_runs(recipe, shrink):
     config = slotkit.read_config(recipe, shrink(recipe))
     source = slotkit.train(config, out="run").folder if config.train.steps else config
     report = slotkit.evaluate(source, split="test" if "hold_out" in config.data else None)
-    scores = report.scores["attention"] | report.scores.get("reconstruction", {})
+    scores = {name: value for source in report.scores.values() for name, value in source.items()}
     assert scores.keys() == set(config.eval.metrics)
     assert 0 < scores["mbo_i"] <= 1 if "mbo_i" in scores else scores["p_mse"] > 0
 

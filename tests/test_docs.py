@@ -30,6 +30,8 @@ def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, 
     arguments, printed = {
         "build_a_model.py": ([], "[4, 6, 32, 32]"),
         "grouper_in_a_script.py": ([], "one_look"),
+        "pentomino_study.py": (["train.steps=1", "eval.images=4"], "six_shapes test"),
+        "point_clouds.py": (["train.steps=2", "data.clouds=40"], "untrained smcc"),
         "score_your_masks.py": ([], "1.0\n0.666"),
         "segment_a_photo.py": (
             [voc / "JPEGImages/val_0.jpg", *small("psa_training_free")],
@@ -52,7 +54,14 @@ def test_the_example_configs_change_one_thing_each():
 
 
 @pytest.mark.parametrize(
-    "command", sorted(set(re.findall(r"^slotkit ((?:show|train|eval|segment) .*)$", PAGES, re.M)))
+    "command",
+    sorted(
+        set(
+            re.findall(
+                r"^slotkit ((?:show|train|eval|segment|probe|compare|sample|fid) .*)$", PAGES, re.M
+            )
+        )
+    ),
 )
 def test_each_documented_command_parses_and_its_config_is_valid(command, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -56,6 +56,20 @@ def test_one_slot_labels_the_figure_and_the_ground(tiny_dino):
     assert np.unique(model.segment(torch.rand(3, 90, 90), refine=False)).tolist() == [0, 1]
 
 
+def test_a_grouper_that_does_not_attend_is_judged_by_its_decoders_masks():
+    model, photo = (
+        slotkit.load("sprites_additive_ae_quick", ["train.steps=0"]),
+        torch.rand(3, 64, 64),
+    )
+    (masks,) = model(photo.mul(255).round()[None] / 255).masks.values()
+    assert (model.segment(photo, refine=False) == masks[0].argmax(dim=0)).float().mean() > 0.99
+    wae = slotkit.load("pentomino_wae", ["train.steps=0"])
+    with pytest.raises(slotkit.SlotkitError, match="nor its decoder has masks"):
+        wae.segment(photo)
+    with pytest.raises(slotkit.SlotkitError, match="no masks to score"):
+        slotkit.evaluate(wae, overrides=['eval.metrics=["mbo_i"]'])
+
+
 def test_mmd_equals_the_sum_over_pairs():
     def kernel(a, b):
         return sum(6 * s / (6 * s + (a - b).square().sum()) for s in (0.1, 0.2, 0.5, 1, 2, 5, 10))

@@ -87,13 +87,26 @@ def test_the_posterior_holds_the_training_images_slots_and_travels_with_the_run(
     assert torch.equal(slotkit.sample(shutil.move(run, "moved"), count=20), scenes)
 
 
-def test_a_posterior_of_other_weights_or_settings_is_never_used(run):
+def test_a_posterior_of_other_weights_or_settings_is_never_used(run, voc):
     assert len(slotkit.aggregate_posterior(run, images=4).means) == 4
     assert len(slotkit.aggregate_posterior(run).means) == 4
     changed = {key: 2 * value for key, value in weights.read(run / "model.safetensors").items()}
     weights.write(run / "model.safetensors", changed)
     assert len(slotkit.aggregate_posterior(run).means) == 7
     assert slotkit.aggregate_posterior(run, overrides=["model.num_slots=2"]).means.shape[1] == 2
+    other = shutil.copytree(voc, "other")
+    Path(other, "ImageSets/Segmentation/trainaug.txt").write_text("trainaug_0")
+    kept = (run / "aggregate.safetensors").read_bytes()
+    assert len(slotkit.aggregate_posterior(run, overrides={"data.root": other}).means) == 1
+    assert (run / "aggregate.safetensors").read_bytes() == kept
+
+
+def test_sampled_slots_do_not_move_the_posteriors_means(run):
+    plain, sampled = (
+        slotkit.aggregate_posterior(run, overrides={"model.grouper.sample": on})
+        for on in (False, True)
+    )
+    assert torch.equal(plain.means, sampled.means)
 
 
 def test_the_command_draws_a_sheet_or_says_why_it_cannot(run, cli, tiny):

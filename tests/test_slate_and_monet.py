@@ -90,7 +90,7 @@ def test_monet_breaks_a_stick_and_pays_the_latents_kl(monet):
     means, spreads = posteriors[0].chunk(2, dim=-1)
     normal = distributions.Normal(means, F.softplus(spreads) + 1e-4)
     kl = distributions.kl_divergence(normal, distributions.Normal(0, 1)).sum() / 2
-    torch.testing.assert_close(output.losses["kl"], 0.5 * kl)
+    torch.testing.assert_close(Mixture()(output, {})["kl"], 0.5 * kl)
 
 
 def test_the_mixture_loss_equals_torchs_distributions(monet):
@@ -105,7 +105,9 @@ def test_the_mixture_loss_equals_torchs_distributions(monet):
         "mixture": -mixture.log_prob(images.movedim(1, -1)).sum() / 2,
         "mask_kl": 0.5 * distributions.kl_divergence(attention, decoded).sum() / 2,
     }
-    torch.testing.assert_close(Mixture()(output, {}), expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        {name: Mixture()(output, {})[name] for name in expected}, expected, rtol=1e-4, atol=1e-4
+    )
     with pytest.raises(slotkit.SlotkitError, match="needs the decoder broadcast or dense"):
         slotkit.train("sprites_monet_quick", out="run", overrides=["model.decoder=conv"])
 
@@ -117,3 +119,15 @@ def test_without_hidden_layers_the_vae_starts_as_k_means_once():
     encoder.fit([encoder.precompute(images, {})])
     encoder.fit([encoder.precompute(1 - images, {})])
     torch.testing.assert_close(encoder.to_inputs(encoder(images).target), images[..., :14, :14])
+
+
+def test_a_wholly_blind_decoder_ignores_earlier_codes_in_training_alone():
+    model = slate()
+    model.decoder.blind = 1.0
+    features, grouping = model.group(torch.rand(2, 3, 14, 14))
+    other = attrs.evolve(features, target=features.target.roll(1, dims=1))
+    for training in (True, False):
+        a, b = (
+            model.decoder.train(training)(grouping, f).reconstruction for f in (features, other)
+        )
+        assert torch.equal(a, b) == training

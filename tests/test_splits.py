@@ -67,6 +67,8 @@ def test_each_condition_has_the_papers_sizes_and_training_never_draws_it(
     assert not is_held(train.factors).any() and not is_held(val.factors).any()
 
     drawn = [index for index, _ in Order(train, config.train, seed=0).batch(1)]
+    wrapped = {name: column[drawn] for name, column in train.factors.items()}
+    assert not is_held(wrapped | {"angle": wrapped["angle"].round(3) % 360}).any()
     counts = Counter(train.factors["shape"][drawn])
     assert list(counts.values()) == pytest.approx([30_000 / len(counts)] * len(counts), rel=0.08)
 

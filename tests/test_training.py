@@ -21,6 +21,7 @@ from slotkit.runs import Run
 from slotkit.training.collapse import collapse
 from slotkit.training.muon import Muon
 from slotkit.training.optimizer import Optimizer, rate_factor
+from slotkit.training.replay import is_replayable
 from slotkit_psa.groupers import PSAProj
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
@@ -202,6 +203,22 @@ def test_too_few_slots_warn_before_the_first_step():
     with pytest.raises(slotkit.SlotkitWarning, match=r"model\.num_slots=5"):
         slotkit.train("sprites_demo", out=RUN, overrides=["model.num_slots=4"])
     assert not RUN.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "remedy"), [("model.grouper=sa", "num_slots=2"), ("data=sprites", "grey=false")]
+)
+def test_a_swap_that_outdates_another_setting_warns(change, remedy):
+    overrides = [change, f"model.num_slots={1 if 'sa' in change else 4}"]
+    with pytest.raises(slotkit.SlotkitWarning, match=remedy):
+        slotkit.train("pentomino_fgseg_quick", out=RUN, overrides=overrides)
+
+
+def test_a_subclass_is_not_replayed_on_its_parents_word():
+    model = slotkit.Model(slotkit.read_config("sprites_psa_quick"))
+    assert is_replayable(model)
+    model.grouper.__class__ = type("Annealed", (PSAProj,), {})
+    assert not is_replayable(model)
 
 
 def test_a_run_says_that_its_slots_have_collapsed(tiny):

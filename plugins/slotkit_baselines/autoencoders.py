@@ -19,7 +19,6 @@ class _Dense(slotkit.Grouper):
 
     trains_prior = False
     has_masks = False
-    replayable = True
 
     def __init__(self, grid: tuple[int, int], width: int, slots: tuple[int, int], hidden: int):
         super().__init__()
@@ -49,6 +48,8 @@ class AdditiveAE(_Dense):
         hidden_dim: The MLP's width.
     """
 
+    replayable = True
+
     def __init__(
         self,
         *,
@@ -74,6 +75,8 @@ class WAE(_Dense):
         mmd_weight: The factor on that loss. 10 is meant for a squared error that is summed over
             pixels, as the recipes' `loss_weights` make it.
     """
+
+    replayable = True
 
     def __init__(
         self,

@@ -34,6 +34,7 @@ class DSprites(slotkit.Dataset):
     conditions = MappingProxyType({"heart_rotation": "shape in heart and angle < 180"})
     redundant = "shape in square and angle >= 90 or shape in ellipse and angle >= 180"
     balanced_by = "shape"
+    max_objects = 1
     periods = MappingProxyType({"angle": 360.0})
 
     def __init__(self, *, image_size: int, root: Location) -> None:

@@ -5,7 +5,7 @@ million Python objects of one CLEVR scene; here they are every third byte of one
 """
 
 import gzip
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ _MAX_RECORD = 2**26
 _BYTES, _FLOATS = 1, 2
 
 
-def read_examples(path: Path) -> Iterator[dict[str, np.ndarray]]:
+def read_examples(path: Path) -> Generator[dict[str, np.ndarray], None, None]:
     """Each record's features as flat arrays. gzip's own checksum guards them all."""
     with gzip.open(path) as file:
         while header := file.read(12):  # the length, and its checksum

@@ -94,9 +94,11 @@ class _MultiObject(slotkit.Dataset):
         objects = masks[self.backgrounds :].reshape(-1, *self.frame)[:, *self.crop] > 127
         numbers = np.arange(1, len(objects) + 1, dtype=np.uint8)[:, None, None]
         labels = torch.from_numpy((objects * numbers).max(axis=0, initial=0))
-        image = torch.from_numpy(image.reshape(*self.frame, -1)[self.crop].copy()).permute(2, 0, 1)
+        cropped = torch.from_numpy(image.reshape(*self.frame, -1)[self.crop].copy()).permute(
+            2, 0, 1
+        )
         fields = {
-            "image": slotkit.images.as_bytes(resized(image[None], self._size))[0].numpy(),
+            "image": slotkit.images.as_bytes(resized(cropped[None], self._size))[0].numpy(),
             "labels": _resized_labels(labels[None], self._size)[0].numpy(),
             "present": objects.any(axis=(1, 2)),
         }

@@ -56,6 +56,7 @@ class Pentomino(slotkit.Dataset):
     )
     redundant = "shape in I Z and angle >= 180 or shape in X and angle >= 90"
     balanced_by = "shape"
+    max_objects = 1
     periods = MappingProxyType({"angle": 360.0})
 
     def __init__(self, *, image_size: int) -> None:

@@ -32,6 +32,7 @@ class Shapes3D(slotkit.Dataset):
 
     conditions = MappingProxyType({"pill_hue": "shape in pill and object_hue >= 0.5"})
     balanced_by = "shape"
+    max_objects = 1
     periods = MappingProxyType({"floor_hue": 1.0, "wall_hue": 1.0, "object_hue": 1.0})
 
     def __init__(self, *, image_size: int, root: Location) -> None:

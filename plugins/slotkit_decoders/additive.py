@@ -49,7 +49,6 @@ class Mixer:
 
 
 class Additive(slotkit.Decoder):
-    replayable = True
     skips_inactive = True
 
     def __init__(self, size: tuple[int, int], ground: bool) -> None:

@@ -22,6 +22,8 @@ class BroadcastDecoder(Additive):
             in Slot Attention. With an even one the last doubling gives the picture, as in FgSeg.
     """
 
+    replayable = True
+
     def __init__(
         self,
         *,

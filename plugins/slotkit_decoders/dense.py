@@ -24,6 +24,8 @@ class DenseDecoder(Additive):
         layers: Its hidden layers.
     """
 
+    replayable = True
+
     def __init__(
         self,
         *,

@@ -26,6 +26,8 @@ class MLPDecoder(Additive):
         sample: In training, decode only this many random positions.
     """
 
+    replayable = True
+
     def __init__(
         self,
         *,

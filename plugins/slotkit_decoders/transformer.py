@@ -9,7 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import LearnedPositions, from_patches, one_hot, to_map, to_patches, to_tokens
+from slotkit.layers import (
+    LearnedPositions,
+    from_patches,
+    one_hot,
+    to_map,
+    to_patches,
+    to_tokens,
+    waves,
+)
 from slotkit.options import Count, Share
 from slotkit_decoders.blocks import Block
 
@@ -27,6 +35,7 @@ class TransformerDecoder(slotkit.Decoder):
         layers: Transformer layers.
         heads: Attention heads.
         dropout: On each residual branch.
+        blind: In training, hide this share of the earlier tokens, so that it must use the slots.
         position_code: Add a learned code of each position. DINOSAUR has none.
         masks: Which step's attention is a token's mask. `"predicting"` is DINOSAUR's: the step
             that has not seen the token yet, and in a small decoder lags behind each edge.
@@ -49,6 +58,7 @@ class TransformerDecoder(slotkit.Decoder):
         heads: Count = 4,
         dropout: Share = 0.0,
         position_code: bool = False,
+        blind: Share = 0.0,
         masks: Literal["predicting", "reading"] = "predicting",
     ) -> None:
         super().__init__()
@@ -58,7 +68,7 @@ class TransformerDecoder(slotkit.Decoder):
                 f"The transformer's {heads} heads must divide its width ({width}). "
                 "Set model.decoder.width or model.decoder.heads."
             )
-        self.size, self.lag = target_grid, int(masks == "reading")
+        self.size, self.blind, self.lag = target_grid, blind, int(masks == "reading")
         self.patch = math.ceil(max(target_grid) / _PATCHES_A_SIDE) if target_kind == "pixels" else 1
         self.predicts_codes = target_kind == "codes"
         token_dim = target_dim * self.patch**2
@@ -66,6 +76,8 @@ class TransformerDecoder(slotkit.Decoder):
         self.embed_tokens = _embedding(token_dim, width)
         self.embed_slots = _embedding(slot_dim, width)
         self.positions = LearnedPositions(self._grid(self.size), width) if position_code else None
+        if self.positions and self.predicts_codes:  # a code, unlike a ViT's token, has no place
+            self.positions.table.data = waves(target_grid, width)
         self.blocks: Any = nn.ModuleList(
             Block(width, heads, dropout, leaves_ground) for _ in range(layers)
         )
@@ -76,7 +88,10 @@ class TransformerDecoder(slotkit.Decoder):
         target = to_tokens(to_patches(features.target.detach(), self.patch)).to(self.start.dtype)
         shifted = torch.cat([self.start.expand(len(target), 1, -1), target], dim=1)
         codes = self._codes(size)
-        hidden = self.embed_tokens(shifted[:, : len(codes)]) + codes
+        hidden = self.embed_tokens(shifted[:, : len(codes)])
+        if self.training and self.blind:
+            hidden = hidden * (torch.rand_like(hidden[..., :1]) >= self.blind)
+        hidden = hidden + codes
         pasts = [None] * len(self.blocks)
         return self._decoding(*self._predict(hidden, self._memories(grouping.slots), pasts), size)
 

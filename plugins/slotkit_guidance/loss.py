@@ -58,7 +58,7 @@ class Guidance(slotkit.Loss):
         return f"{teacher.config.seed} {teacher.config.model} {teacher.encoder.identity()} {state}"
 
     def forward(self, output: slotkit.Output, precomputed: slotkit.Tensors) -> slotkit.Tensors:
-        masks = output.masks
+        masks = output.masks | {"attention": output.grouping.masks}
         with full_precision(output.slots):
             targets = _matched(precomputed["masks"], masks["attention"])
         losses = {"guidance": self.weight * _cross_entropy(masks["attention"], targets)}

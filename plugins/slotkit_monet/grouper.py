@@ -1,6 +1,7 @@
 """MONet's attention network and component encoder (Burgess et al. 2019, arXiv 1901.11390)."""
 
 import math
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 import slotkit
 from slotkit.layers import mlp, require_built_size, to_map, widened
-from slotkit.options import Count, NonNegative
+from slotkit.options import Count
 
 _HALVINGS = 4
 _FAINTEST = -20.0  # the networks read log masks, which have no floor of their own
@@ -17,13 +18,12 @@ _FAINTEST = -20.0  # the networks read log masks, which have no floor of their o
 class MONet(slotkit.Grouper):
     """A U-Net takes a share of the remaining scope `K − 1` times, and a VAE encodes each mask.
 
-    On the `pixels` encoder it sees the image, as in the paper. Its loss `kl` is the latents' KL
-    divergence; the loss `mixture` adds the paper's other two terms.
+    On the `pixels` encoder it sees the image, as in the paper. The paper's objective is the loss
+    `mixture`, so start from a MONet recipe: without it, the squared error alone trains this.
 
     Args:
         channels: The first convolutions' width.
         levels: The U-Net's.
-        kl_weight: The paper's β, for a likelihood that is summed over pixels.
     """
 
     trains_prior = False
@@ -38,15 +38,14 @@ class MONet(slotkit.Grouper):
         slot_dim: int,
         channels: Count = 32,
         levels: Count = 5,
-        kl_weight: NonNegative = 0.5,
     ) -> None:
         super().__init__()
-        self.grid, self.kl_weight = grid, kl_weight
+        self.grid = grid
         self.attention = UNet(feature_dim + 1, channels, levels).requires_grad_(num_slots > 1)
         widths = [feature_dim + 1, channels, channels, 2 * channels, 2 * channels]
         self.encode = nn.Sequential()
-        for layer in range(_HALVINGS):
-            self.encode.extend([nn.Conv2d(*widths[layer : layer + 2], 3, 2, 1), nn.ReLU()])
+        for inputs, outputs in pairwise(widths):
+            self.encode.extend([nn.Conv2d(inputs, outputs, 3, 2, 1), nn.ReLU()])
         cells = math.prod(math.ceil(side / 2**_HALVINGS) for side in grid)
         self.encode.extend([nn.Flatten(), mlp([cells * widths[-1], 256, 2 * slot_dim])])
 
@@ -64,13 +63,12 @@ class MONet(slotkit.Grouper):
         posteriors = widened(self.encode(pairs.flatten(0, 1))).unflatten(0, slots.shape[:2])
         means, spreads = posteriors.chunk(2, dim=-1)
         stds = F.softplus(spreads) + 1e-4
-        kl = ((means.square() + stds.square() - 1) / 2 - stds.log()).sum(dim=(1, 2)).mean()
-        if self.training:
-            means = means + stds * self.noise(features, *means.shape[1:])
+        draws = means + stds * self.noise(features, *means.shape[1:]) if self.training else means
         return slotkit.Grouping(
-            slots=means.to(slots.dtype),
+            slots=draws.to(slots.dtype),
             masks=torch.cat(log_masks, dim=1).exp(),
-            losses={"kl": self.kl_weight * kl},
+            means=means,
+            variances=stds.square(),
         )
 
 

@@ -1,4 +1,4 @@
-"""The terms of MONet's loss that span its attention and its decoder."""
+"""MONet's objective, which spans its attention, its latents and its decoder."""
 
 import math
 
@@ -15,21 +15,26 @@ _EPSILON = 1e-8
 class Mixture(slotkit.Loss):
     """Each pixel's negative log likelihood under the slots' pictures, weighted by the attention.
 
-    A second term pulls the decoder's masks towards the attention. Both are summed over pixels. It
-    needs a decoder that gives each slot's picture: `broadcast` or `dense`.
+    Two KL terms pull the decoder's masks towards the attention, and Gaussian slots towards N(0, I).
+    All are sums over an image. It needs each slot's picture, as `broadcast` and `dense` give it.
 
     Args:
         stds: The pictures' standard deviation for the first slot, and for the others.
+        kl_weight: The paper's β, on the slots' KL divergence.
         mask_weight: The paper's gamma, on KL(attention ‖ decoder's masks).
     """
 
     replayable = True
 
     def __init__(
-        self, *, stds: tuple[Positive, Positive] = (0.09, 0.11), mask_weight: NonNegative = 0.5
+        self,
+        *,
+        stds: tuple[Positive, Positive] = (0.09, 0.11),
+        kl_weight: NonNegative = 0.5,
+        mask_weight: NonNegative = 0.5,
     ) -> None:
         super().__init__()
-        self.stds, self.mask_weight = stds, mask_weight
+        self.stds, self.kl_weight, self.mask_weight = stds, kl_weight, mask_weight
 
     def forward(self, output: slotkit.Output, precomputed: slotkit.Tensors) -> slotkit.Tensors:
         decoding, target = output.decoding, widened(output.features.target)
@@ -46,7 +51,10 @@ class Mixture(slotkit.Loss):
         log_normal = -squares / (2 * stds**2) - target.shape[1] * (stds * math.tau**0.5).log()
         likelihood = (log_attention + log_normal).logsumexp(dim=1)
         divergence = attention * (log_attention - (decoding.masks + _EPSILON).log())
-        return {
-            "mixture": -likelihood.sum() / len(target),
-            "mask_kl": self.mask_weight * divergence.sum() / len(target),
-        }
+        sums = {"mixture": -likelihood.sum(), "mask_kl": self.mask_weight * divergence.sum()}
+        means, variances = output.grouping.means, output.grouping.variances
+        if means is not None and variances is not None:
+            sums["kl"] = (
+                self.kl_weight * (means.square() + variances - 1 - variances.log()).sum() / 2
+            )
+        return {name: value / len(target) for name, value in sums.items()}

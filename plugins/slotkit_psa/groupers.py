@@ -17,8 +17,6 @@ from slotkit_psa.points import Points
 class _ProbabilisticSlotAttention(slotkit.Grouper):
     """Algorithm 1, given a way to make keys and values."""
 
-    replayable = True
-
     def __init__(
         self,
         feature_dim: int,
@@ -91,6 +89,7 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
         return slotkit.Grouping(
             slots=means if torch.is_autocast_enabled(means.device.type) else means.to(slots.dtype),
             masks=attention.unflatten(-1, features.grid),
+            means=mixture.means,
             variances=mixture.variances,
             weights=mixture.weights,
             active=active,
@@ -123,6 +122,8 @@ class PSA(_ProbabilisticSlotAttention):
         eval_iterations: EM steps in evaluation, where more cost little; by default `iterations`.
     """
 
+    replayable = True
+
     def __init__(
         self,
         *,
@@ -152,6 +153,8 @@ class PSAProj(_ProbabilisticSlotAttention):
     Args:
         values_are_keys: Use one projection for both.
     """
+
+    replayable = True
 
     def __init__(
         self,

@@ -50,6 +50,6 @@ def relevant(weights: Tensor, threshold: float) -> Tensor:
 
 
 def sparser(weights: Tensor, tax: float) -> Tensor:
-    """π's mode under a Dirichlet prior that takes `tax` from each slot (Figueiredo and Jain 2002)."""
+    """π under a Dirichlet prior that takes `tax` from each slot (Figueiredo and Jain 2002)."""
     left = (weights - tax).clamp_min(_EPSILON)
     return left / left.sum(dim=1, keepdim=True)

@@ -12,3 +12,4 @@ class FgSeg(SlotAttention):
     """
 
     leaves_ground = True
+    replayable = True

@@ -13,6 +13,6 @@ def count_error(comparison: slotkit.Comparison) -> dict[str, list[float]]:
     return {
         "attention": [
             abs(count - len(table.objects) - comparison.background_slots)
-            for count, table in zip(counts, tables["attention"], strict=True)
+            for count, table in zip(counts, next(iter(tables.values())), strict=True)
         ]
     }

@@ -41,7 +41,7 @@ class Distances:
     network: str
     images: int
     rfid: float
-    cfid: float | None
+    cfid: float | None = None
     floor: float
 
     def to_dict(self) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def fid(
     describe, width = _network(network, None if weights is None else Path(weights), model.device)
     metrics = {name: _metric(width, model.device) for name in ("rfid", "floor")}
     with contextlib.suppress(sampling.NoMixtureError):
-        posterior = sampling.posterior_of(subject, None, refit=data is not None)
+        posterior = sampling.posterior_of(subject, None)
         metrics["cfid"] = _metric(width, model.device)
 
     with model.evaluating():
@@ -97,7 +97,7 @@ def fid(
                     metrics["cfid"].update(describe(drawn), real=False)
                     advance(len(drawn))
     found: dict[str, Any] = {name: metric.compute().item() for name, metric in metrics.items()}
-    return Distances(network=network, images=len(indices), **{"cfid": None} | found)
+    return Distances(network=network, images=len(indices), **found)
 
 
 def _metric(width: int, device: torch.device) -> FrechetInceptionDistance:

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterator
 from os import PathLike
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from slotkit import options, weights
 from slotkit.config import Source
+from slotkit.console import say
 from slotkit.errors import SlotkitError
 from slotkit.generation.posterior import AggregatePosterior
 from slotkit.inference import Subject, changes_of, groupings, open_subject
@@ -37,7 +37,8 @@ def aggregate_posterior(
     """The mixture of the training images' slots, for a grouper that gives variances and weights.
 
     A run keeps it in `aggregate.safetensors`, and then opens it without the data. It is fitted
-    again if the weights or the settings change, or if `data` or `images` is given.
+    again if the weights change or `images` is given. One fitted on other images or with other
+    settings than the run's own is not kept.
 
     Args:
         source: A run, a model, or a recipe, which is untrained.
@@ -45,16 +46,17 @@ def aggregate_posterior(
         images: How many to fit on; by default up to 10,000. Each takes `8 K S` bytes.
         overrides: Changes to the config.
     """
-    subject = open_subject(source, changes_of(overrides, data))
-    return posterior_of(subject, images, refit=data is not None)
+    return posterior_of(open_subject(source, changes_of(overrides, data)), images)
 
 
-def posterior_of(subject: Subject, images: int | None, refit: bool) -> AggregatePosterior:
+def posterior_of(subject: Subject, images: int | None) -> AggregatePosterior:
     images = options.conform(images, options.Count | None, "The number of images")
-    config, run, key = subject.config, subject.run, _key(subject)
-    if run and run.aggregate_file.exists() and not (refit or images):
+    config, run = subject.config, subject.run if _is_as_trained(subject) else None
+    key = torch.tensor(list(weights.digest(weights.own_state(subject.model)).encode()))
+    if run and run.aggregate_file.exists() and not images:
         saved = weights.read(run.aggregate_file)
         if torch.equal(saved.pop("key"), key):
+            say(f"Using the run's aggregate posterior, of {len(saved['means']):,} images.")
             return AggregatePosterior(**saved).eval()
 
     dataset = open_dataset(config)
@@ -71,18 +73,18 @@ def posterior_of(subject: Subject, images: int | None, refit: bool) -> Aggregate
     return AggregatePosterior(**tensors).eval()
 
 
-def _key(subject: Subject) -> Tensor:
-    """A hash of all that decides the posterior, but for where files are."""
-    config = subject.config
-    settings = _without_paths(config.to_table() | {"train": None, "eval": None, "refiner": None})
-    state = weights.own_state(subject.model) | {str(settings): torch.zeros(0)}
-    return torch.tensor(list(weights.digest(state).encode()), dtype=torch.uint8)
-
-
-def _without_paths(table: Any) -> Any:
-    if not isinstance(table, dict):
-        return table
-    return {k: _without_paths(v) for k, v in sorted(table.items()) if k not in ("root", "weights")}
+def _is_as_trained(subject: Subject) -> bool:
+    """Whether this is a run with its own settings, on its own images, wherever they now are."""
+    if subject.run is None:
+        return False
+    config, stored = subject.config, subject.run.config()
+    if (config.model, config.seed) != (stored.model, stored.seed):
+        return False
+    if config.data == stored.data:
+        return True
+    dataset = open_dataset(config)
+    found = dataset.list_hash(dataset.training_subset(stored.train.images))
+    return found == subject.run.record().get("image_list_hash")
 
 
 def _components(grouping: Grouping) -> Tensors:
@@ -95,7 +97,8 @@ def _components(grouping: Grouping) -> Tensors:
     shares = grouping.weights * active
     shares, order = (shares / shares.sum(dim=1, keepdim=True)).sort(dim=1, descending=True)
     rows = torch.arange(len(order), device=order.device)[:, None]
-    found = {"means": grouping.slots, "variances": grouping.variances, "active": active}
+    means = grouping.slots if grouping.means is None else grouping.means
+    found = {"means": means, "variances": grouping.variances, "active": active}
     return {name: values[rows, order].cpu() for name, values in found.items()} | {
         "weights": shares.cpu()
     }
@@ -131,7 +134,7 @@ def sample(
     path = None if picture is None else check_destination(picture)
     subject = open_subject(source, changes_of(overrides, data))
     require_images(subject.model)
-    posterior = posterior_of(subject, images, refit=data is not None)
+    posterior = posterior_of(subject, images)
     drawn = torch.cat([batch.cpu() for batch in scenes(subject, posterior, count, seed, noise)])
     if path is not None:
         save_picture(contact_sheet(drawn), path)

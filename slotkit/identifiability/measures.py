@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -19,26 +19,23 @@ from slotkit.model import Model
 from slotkit.records import Output
 
 MAX_IMAGES = 2000
-_CONTRAST_IMAGES = 16
+_CONTRAST_IMAGES = 8
 
 Values = dict[str, list[float]]
 
 
 @attrs.frozen(eq=False)
 class Sets:
-    """A run's slots or a data set's objects, `M K S`, and which of them count, `M K`."""
+    """A run's slots or a data set's objects, `M K S`, and which objects exist, `M K`."""
 
     values: np.ndarray
-    present: np.ndarray
+    present: np.ndarray | None = None
 
 
 def slots_of(subject: Subject, dataset: Dataset, indices: list[int]) -> Sets:
-    slots, present = [], []
-    for grouping in groupings(subject, dataset, indices):
-        everything = torch.ones(grouping.slots.shape[:2], dtype=torch.bool)
-        slots.append(grouping.slots.cpu())
-        present.append(everything if grouping.active is None else grouping.active.cpu())
-    return Sets(torch.cat(slots).numpy(), torch.cat(present).numpy())
+    """Inactive slots too, or a grouper that has some would be spared its worst."""
+    slots = [grouping.slots.cpu() for grouping in groupings(subject, dataset, indices)]
+    return Sets(torch.cat(slots).numpy())
 
 
 def objects_of(dataset: Dataset, indices: list[int]) -> Sets | None:
@@ -57,7 +54,7 @@ def objects_of(dataset: Dataset, indices: list[int]) -> Sets | None:
         return None
     objects = max(piece.shape[1] for piece in pieces)
     values = np.dstack([np.broadcast_to(p, (len(p), objects, p.shape[2])) for p in pieces])
-    return Sets(values, np.ones(values.shape[:2], bool) if present is None else present)
+    return Sets(values, present)
 
 
 def between_runs(runs: Sequence[Sets]) -> tuple[Values, dict[str, float]]:
@@ -73,7 +70,7 @@ def against_truth(runs: Sequence[Sets], objects: Sets) -> tuple[Values, dict[str
 
 
 def _measure(
-    pairs: list[tuple[Sets, Sets]], measures: dict[str, Callable[[Matching], float]]
+    pairs: list[tuple[Sets, Sets]], measures: Mapping[str, Callable[[Matching], float]]
 ) -> tuple[Values, dict[str, float]]:
     if not pairs:
         return {}, {}

@@ -14,8 +14,10 @@ from torch import Tensor
 
 from slotkit import images, options
 from slotkit.config import SlotCount
+from slotkit.errors import SlotkitError
 from slotkit.hardware import autocast, choose_precision
 from slotkit.masks import build_refiner, to_labels
+from slotkit.records import Tensors
 
 if TYPE_CHECKING:
     from slotkit.model import Model
@@ -70,13 +72,21 @@ class Segmenter:
                 inputs = inputs.to(model.dtype)
                 with autocast(self._precision, model.device):
                     frozen = model.encoder.precompute(inputs, {})
-                _, grouping = model.group(inputs, num_slots=self._num_slots, precomputed=frozen)
-                for photo, masks in zip(batch, grouping.masks.split(1), strict=True):
+                for photo, masks in zip(batch, self._masks(inputs, frozen).split(1), strict=True):
                     if self._refiner is not None:
                         detail = images.as_floats(photo.detail.to(model.device))
                         masks = self._refiner(detail[None], masks)
                     found[photo] = masks
         return [found[photo] for photo in photos]
+
+    def _masks(self, inputs: Tensor, frozen: Tensors) -> Tensor:
+        model = self._model
+        if model.grouper.has_masks:
+            return model.group(inputs, num_slots=self._num_slots, precomputed=frozen)[1].masks
+        masks = model(inputs, num_slots=self._num_slots, precomputed=frozen).masks
+        if not masks:
+            raise SlotkitError("Neither this model's grouper nor its decoder has masks.")
+        return masks["decoder"]
 
     def _input_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """The photo's shape with the area of the model's square, so as many tokens."""

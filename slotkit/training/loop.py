@@ -101,7 +101,7 @@ class _Trainer:
         self.model = model or Model(config)
         self.model.config = config
         self.objective = self.accelerator.prepare_model(Objective(self.model)).train()
-        self._check_slots()
+        self._warn_of_mismatches()
         self.stepper = Stepper(self.objective, self.precision)
         self.optimizer = self.stepper.optimizer
         self.feeder = Feeder(
@@ -113,14 +113,17 @@ class _Trainer:
             room=spare_memory(self.device),
         )
 
-    def _check_slots(self) -> None:
+    def _warn_of_mismatches(self) -> None:
         objects, slots = self.dataset.max_objects, self.config.model.num_slots
         background = self.model.background_slots(self.dataset)
-        if objects is not None and slots < objects + background:
+        if objects and self.model.grouper.has_masks and slots < objects + background:
             warn(
                 f"Images hold up to {objects} objects{' and a background' * background}, but there "
                 f"are only {slots} slots. Set model.num_slots={objects + background}."
             )
+        layout = self.model.encoder.layout
+        if layout.target_kind == "pixels" and layout.target_dim < self.dataset.channels:
+            warn("The images are in colour, but the encoder is grey. Set model.encoder.grey=false.")
 
     def _facts(self) -> dict:
         """The precision and the images, which a resumed run must keep."""
@@ -202,7 +205,7 @@ class _Trainer:
             output = self.model(batch.inputs, precomputed=batch.precomputed["encoder"])
         self._require_finite(output.loss + output.slots.sum(), done)
         save_picture(slot_sheet(self.model, output), self.run.picture_file(done))
-        masks = output.masks.get("attention" if self.model.grouper.has_masks else "decoder")
+        masks = next(iter(output.masks.values()), None)
         is_settled = done > self.settings.warmup or done == self.settings.steps
         if is_settled and masks is not None and (symptom := collapse(masks)):
             self.run.log(done, collapsed=symptom)

@@ -14,8 +14,9 @@ _EAGER_CALLS = 3  # in which libraries pick kernels and optimisers make their st
 
 
 def is_replayable(module: nn.Module) -> bool:
-    if isinstance(module, Part):
-        return module.replayable
+    # Not on a parent class's word: a subclass may add what a replay would freeze.
+    if isinstance(module, Part) and not ("replayable" in vars(type(module)) and module.replayable):
+        return False
     return isinstance(module, Frozen) or all(map(is_replayable, module.children()))
 
 
