@@ -9,7 +9,12 @@ nav:
   - Segment your photos: segment.md
   - Concepts: concepts.md
   - mBO on Pascal VOC: voc.md
-  - Results: results.md
+  - Results on VOC: results.md
+  - Compositional generalisation: generalisation.md
+  - Identifiability: identifiability.md
+  - Generating scenes: generation.md
+  - The papers' experiments: papers.md
+  - Data sets: datasets.md
   - Write a grouper: write-a-grouper.md
   - Configuration: configuration.md
   - Parts: parts.md

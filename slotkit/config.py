@@ -59,7 +59,6 @@ class TrainConfig:
     clip: NonNegative = 1.0
     losses: dict[str, Table] | None = None
     precision: Precision = "auto"
-    compile: bool = False
     log_every: Count = 20
     checkpoint_every: Count = 500
     score_every: Whole = 0

@@ -162,8 +162,8 @@ def shrink(tiny_dino, tiny_means, training_free, voc, tmp_path):
             changes["data.root"] = str(voc)
         if config.data["name"] == "sprites":
             changes["data.scenes"] = 100
-        if config.data["name"] == "clevr":
-            changes |= {"model.image_size": 32, "eval.mask_size": 32}
+        if config.data["name"] in ("sprites", *archives.MULTI_OBJECT):
+            changes["model.image_size"] = 32
         if config.data["name"] in archives.WRITERS:
             name, write = archives.WRITERS[config.data["name"]]
             write(tmp_path / name)

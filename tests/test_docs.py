@@ -32,6 +32,10 @@ def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, 
         "grouper_in_a_script.py": ([], "one_look"),
         "pentomino_study.py": (["train.steps=1", "eval.images=4"], "six_shapes test"),
         "point_clouds.py": (["train.steps=2", "data.clouds=40"], "untrained smcc"),
+        "sprites_study.py": (
+            ["train.steps=1", "model.image_size=16", "data.scenes=40", "eval.mask_size=16"],
+            "PSA in SLATE {",
+        ),
         "score_your_masks.py": ([], "1.0\n0.666"),
         "segment_a_photo.py": (
             [voc / "JPEGImages/val_0.jpg", *small("psa_training_free")],
@@ -70,7 +74,7 @@ def test_each_documented_command_parses_and_its_config_is_valid(command, monkeyp
     words = shlex.split(command, comments=True)
     verb, bound, _ = app.parse_args(words, exit_on_error=False)
     assert verb.__name__.startswith(words[0])
-    if words[0] != "segment" and not words[1].startswith("runs/"):
+    if words[0] not in ("segment", "compare") and not words[1].startswith("runs/"):
         slotkit.read_config(bound.args[0], bound.args[1:])
 
 

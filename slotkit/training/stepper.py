@@ -23,7 +23,6 @@ class Stepper:
         self._config, self._device = objective.model.config, objective.model.device
         self._parts = [module for module in objective.modules() if isinstance(module, Part)]
         self.optimizer = Optimizer(objective, self._config.train, precision)
-        self._forward = torch.compile(objective) if self._config.train.compile else objective
         replays = self._device.type == "cuda" and is_replayable(objective)
         self._backward = Replayed(self._gradients) if replays else self._gradients
         self.update = Replayed(self.optimizer.step) if replays else self.optimizer.step
@@ -40,7 +39,7 @@ class Stepper:
     def _gradients(self, inputs: Tensor, precomputed: dict[str, Tensors]) -> tuple[Tensors, Tensor]:
         self._objective.zero_grad()
         with autocast(self._precision, self._device):
-            loss, terms = self._forward(Batch(inputs, precomputed))
+            loss, terms = self._objective(Batch(inputs, precomputed))
         loss.backward()
         limit = self._config.train.clip or math.inf
         norm = nn.utils.clip_grad_norm_(self.optimizer.parameters, limit)
