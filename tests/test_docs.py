@@ -46,7 +46,7 @@ def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, 
     monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
     runpy.run_path(str(EXAMPLES / script))
     assert printed in capsys.readouterr().out
-    assert f'"examples/{script}"' in PAGES
+    assert f'\n--8<-- "examples/{script}"\n' in PAGES
 
 
 def test_the_example_configs_change_one_thing_each():
