@@ -24,4 +24,4 @@ for name, (recipe, changes) in METHODS.items():
         runs.append(f"runs/{name}-{seed}")
         slotkit.train(recipe, out=runs[-1], overrides=[*changes, f"seed={seed}", *sys.argv[1:]])
 for row in slotkit.compare(runs, identifiability=True, plot="runs/contrast.png").rows:
-    print(row.name, {measure: row.summary(measure) for measure in row.values})
+    print(row.name, {measure: row.summary(measure) for measure in row.values}, row.chance)

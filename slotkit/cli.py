@@ -1,7 +1,9 @@
 """The command line. Each verb is a thin call of a public function, imported when it runs."""
 
+import io
 import json as jsonlib
 import re
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -27,7 +29,7 @@ Override = Annotated[str, Parameter(name="KEY=VALUE", help="Config changes, as t
 
 @app.command(sort_key=0)
 def demo(*overrides: Override, out: Path = Path("runs/demo")) -> None:
-    """Train PSA on generated sprites in about two minutes, with no download.
+    """Train PSA on generated sprites in a minute or two, with no download.
 
     Args:
         out: The folder for the run and its picture.
@@ -256,6 +258,8 @@ def _report_unreadable(unreadable: Mapping[Any, str]) -> int:
 
 def main(arguments: Sequence[str] | None = None, app: App = app) -> int:
     """Run the command line, and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # TOML and JSON are UTF-8 in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("default", slotkit.SlotkitWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")

@@ -38,8 +38,8 @@ def open_dataset(source: Source, split: str | None = None, overrides: Overrides 
     sizes = {"split": split, "image_size": config.model.image_size}
     dataset: Dataset = specs.construct("dataset", spec, sizes, "data")
     has_splits = "split" in options.keywords(type(dataset))
-    if hold_out or (not has_splits and dataset.factors) or dataset.redundant:
-        rule = _rule(dataset, hold_out) if hold_out else None
+    if hold_out is not None or (not has_splits and dataset.factors) or dataset.redundant:
+        rule = None if hold_out is None else _rule(dataset, hold_out)
         dataset = Selection(dataset, _chosen(dataset, rule, split or "train", has_splits), rule)
     if not len(dataset):
         raise SlotkitError(f"The data set '{spec['name']}' has no images in this split.")

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -33,6 +36,12 @@ def test_list_names_every_part_with_its_package(cli):
     rows = [line.split()[:3] for line in cli("list")[1].splitlines()]
     for kind in slotkit.registry.KINDS:
         assert all([kind, name, "slotkit"] in rows for name in slotkit.available(kind))
+
+
+def test_show_prints_utf_8_in_an_ascii_locale():
+    command = [sys.executable, "-m", "slotkit", "show", "voc_blocks", "data.train_list=Zoë"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "Zoë".encode() in printed
 
 
 def test_show_prints_toml_with_the_defaults(cli):

@@ -135,6 +135,7 @@ def test_any_text_is_a_rule_or_a_clear_error(text):
     ("override", "split", "message"),
     [
         ("data.hold_out=rotaton", None, "Did you mean 'rotation'"),
+        ("data.hold_out=''", None, "Unknown condition"),
         ("data.holdout=rotation", None, "Did you mean 'hold_out'"),
         ("data.hold_out=shap in F", None, "Did you mean 'shape'"),
         ("data.hold_out=shape in F Q", None, "Unknown value of shape: 'Q'"),

@@ -4,15 +4,20 @@ import slotkit
 
 
 def slot_count(comparison: slotkit.Comparison) -> dict[str, list[float]]:
-    return {"attention": comparison.output.grouping.counts.tolist()}
+    return {_source(comparison): comparison.output.grouping.counts.tolist()}
 
 
 def count_error(comparison: slotkit.Comparison) -> dict[str, list[float]]:
     """How far the active slots are from one for each visible object and one for the background."""
-    counts, tables = slot_count(comparison)["attention"], comparison.overlaps("instances")
+    source, tables = _source(comparison), comparison.overlaps("instances")
+    counts = slot_count(comparison)[source]
     return {
-        "attention": [
+        source: [
             abs(count - len(table.objects) - comparison.background_slots)
-            for count, table in zip(counts, next(iter(tables.values())), strict=True)
+            for count, table in zip(counts, tables[source], strict=True)
         ]
     }
+
+
+def _source(comparison: slotkit.Comparison) -> str:
+    return "attention" if comparison.output.has_attention else "decoder"

@@ -25,7 +25,7 @@ from slotkit.layers import (
 from slotkit.options import Count, Positive, Whole
 
 _MOST_PATCHES = 200_000
-_SHARPNESS = 100.0  # logits for each mean squared distance from a patch to its code
+_SHARPNESS = 100.0  # logits for each unit of k-means' error, averaged over distinct patches
 
 
 class DVAE(slotkit.Encoder):

@@ -60,7 +60,7 @@ def posterior_of(subject: Subject, images: int | None) -> AggregatePosterior:
             return AggregatePosterior(**saved).eval()
 
     dataset = open_dataset(config)
-    indices, done = dataset.subset(images or DEFAULT_IMAGES).tolist(), 0
+    indices, done = dataset.training_subset(images or DEFAULT_IMAGES).tolist(), 0
     tensors: Tensors = {}
     for grouping in groupings(subject, dataset, indices):
         for name, values in _components(grouping).items():
