@@ -29,6 +29,12 @@ class Part(nn.Module, ABC):
 
     kind: ClassVar[str]
     replayable: bool = False
+    _stream: ClassVar[int]
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # Each kind has its own noise. Hashed here, since torch.compile cannot trace zlib.
+        cls._stream = zlib.crc32(getattr(cls, "kind", "").encode())
 
     def set_step(self, step: int) -> None:
         """Called before each training step, for a schedule. Keep its value in a buffer."""
@@ -37,8 +43,7 @@ class Part(nn.Module, ABC):
         """Standard normal values, `B *shape`: fresh in training, fixed per image in evaluation."""
         if self.training:
             return torch.randn(len(features.tokens), *shape, device=features.tokens.device)
-        stream = zlib.crc32(self.kind.encode())
-        return image_noise(features.inputs, features.seed + stream, shape)
+        return image_noise(features.inputs, features.seed + self._stream, shape)
 
 
 class Precomputing(Part):
