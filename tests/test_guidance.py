@@ -34,7 +34,9 @@ def test_the_loss_is_the_cross_entropy_under_the_best_matching(teacher_slots):
     )
     best = max(matchings, key=lambda pairs: sum(map(iou, pairs)))
     loss = Guidance(num_slots=3, teacher="voc_blocks", weight=2, decoder_weight=0.5)
-    terms = loss(SimpleNamespace(masks=masks, slots=student), {"masks": teacher[None]})
+    grouping = slotkit.Grouping(slots=student, masks=masks["attention"])
+    output = SimpleNamespace(grouping=grouping, masks=masks, slots=student)
+    terms = loss(output, {"masks": teacher[None]})
     for name, source, weight in (
         ("guidance", "attention", 2),
         ("decoder_guidance", "decoder", 0.5),
