@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageEnhance
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
-from torchvision.utils import make_grid
 
 from slotkit.errors import SlotkitError
 from slotkit.files import write_atomically
@@ -102,6 +101,8 @@ def contact_sheet(images: Tensor) -> Image.Image:
 
 
 def _grid(tiles: Tensor) -> Image.Image:
+    from torchvision.utils import make_grid  # slow to import, and every model imports this module
+
     return _tiles(make_grid(tiles, _COLUMNS, padding=_GAP, pad_value=0.87)[None])[0]
 
 

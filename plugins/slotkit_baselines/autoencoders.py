@@ -30,9 +30,9 @@ class _Dense(slotkit.Grouper):
             )
         self.mlp = mlp([inputs, hidden, math.prod(slots)])
 
-    def _group(self, features: slotkit.Features, count: int) -> slotkit.Grouping:
+    def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
         require_built_size("This auto-encoder", self.grid, features.grid)
-        if count != self.slots[0]:
+        if (count := slots.shape[1]) != self.slots[0]:
             raise slotkit.SlotkitError(
                 f"This auto-encoder was built for {self.slots[0]} slots, and cannot give {count}."
             )
@@ -60,9 +60,6 @@ class AdditiveAE(_Dense):
         hidden_dim: Count = 256,
     ) -> None:
         super().__init__(grid, feature_dim, (num_slots, slot_dim), hidden_dim)
-
-    def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
-        return self._group(features, slots.shape[1])
 
 
 class WAE(_Dense):
@@ -92,7 +89,7 @@ class WAE(_Dense):
         self.mmd_weight = mmd_weight
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
-        grouping = self._group(features, slots.shape[1])
+        grouping = super().forward(features, slots)
         latents = widened(grouping.slots).flatten(1)
         loss = latents.new_zeros(())
         if self.training and len(latents) > 1:

@@ -44,6 +44,12 @@ class Mixer:
         blank = weighted.new_zeros(self._shape[0], *weighted.shape[1:])
         return blank.index_add_(0, self._rows // self._shape[1], weighted)
 
+    def compose(self, layers: Tensor, logits: Tensor) -> slotkit.Decoding:
+        """The decoding of each slot's own `A C H W` picture, with `A H W` logits for its mask."""
+        masks = self.masks(logits)
+        mixed = self.mix(masks[:, :, None], layers)
+        return slotkit.Decoding(reconstruction=mixed, masks=masks, layers=self.spread(layers))
+
     def _listed(self, values: Tensor) -> Tensor:
         return values.flatten(0, 1) if self._rows is None else values.flatten(0, 1)[self._rows]
 

@@ -42,12 +42,7 @@ class BroadcastDecoder(Additive):
     def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding:
         cells = mixer.slots[:, None] + self.positions(self.convolutions.small(size))
         maps = widened(self.convolutions.enlarge(cells, size))
-        masks, layers = mixer.masks(maps[:, -1]), maps[:, :-1]
-        return slotkit.Decoding(
-            reconstruction=mixer.mix(masks[:, :, None], layers),
-            masks=masks,
-            layers=mixer.spread(layers),
-        )
+        return mixer.compose(maps[:, :-1], maps[:, -1])
 
 
 class ConvDecoder(slotkit.Decoder):

@@ -54,9 +54,4 @@ class DenseDecoder(Additive):
         require_built_size("dense", self.size, size)
         cells = self.spread(mixer.slots).unflatten(-1, (math.prod(self.grid), -1))
         maps = widened(from_patches(to_map(self.mlp(cells), self.grid), self.patch, size))
-        masks, layers = mixer.masks(maps[:, -1]), self.bound(maps[:, :-1])
-        return slotkit.Decoding(
-            reconstruction=mixer.mix(masks[:, :, None], layers),
-            masks=masks,
-            layers=mixer.spread(layers),
-        )
+        return mixer.compose(self.bound(maps[:, :-1]), maps[:, -1])

@@ -20,10 +20,11 @@ from slotkit.data import scattered
 from slotkit.errors import SlotkitError, warn
 from slotkit.evaluation import score, try_scoring
 from slotkit.hardware import choose_precision, reuse_memory, spare_memory
+from slotkit.inference import changes_of
 from slotkit.model import Model
 from slotkit.order import Order
 from slotkit.pictures import save_picture, slot_sheet
-from slotkit.recipes import Overrides, parse_overrides
+from slotkit.recipes import Overrides
 from slotkit.runs import Run
 from slotkit.splits import open_dataset
 from slotkit.training import checkpoint
@@ -65,7 +66,7 @@ def train(
         out: The run's folder.
         overrides: Changes to the config, such as `["model.grouper=sa", "seed=1"]`.
     """
-    changes = parse_overrides(overrides) | ({} if data is None else {"data.root": data})
+    changes = changes_of(overrides, data)
     model = source if isinstance(source, Model) else None
     config = read_config(source.config if isinstance(source, Model) else source, changes)
     if model is not None:
