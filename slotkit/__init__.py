@@ -9,11 +9,13 @@ from slotkit.registry import Registry, available, hookimpl, register
 
 if TYPE_CHECKING:
     from slotkit import arrays, images, layers, metrics, options, pretrained, testing, weights
+    from slotkit.comparing import compare
     from slotkit.comparison import Comparison
     from slotkit.config import Config, read_config
     from slotkit.console import progress, say
     from slotkit.data import Dataset, Truth
-    from slotkit.evaluation import Report, evaluate
+    from slotkit.evaluation import evaluate
+    from slotkit.extraction import extract
     from slotkit.generation.frechet import Distances, fid
     from slotkit.generation.posterior import AggregatePosterior
     from slotkit.generation.sampling import aggregate_posterior, sample
@@ -22,11 +24,15 @@ if TYPE_CHECKING:
     from slotkit.parts import Decoder, Encoder, Grouper, Loss, Prior, Refiner
     from slotkit.probes import Probed, probe
     from slotkit.records import Decoding, Features, Grouping, Layout, Output, Tensors
+    from slotkit.report import Report
     from slotkit.saving import load
+    from slotkit.scoring import score
     from slotkit.segmentation import Segmented, segment
     from slotkit.showcase import demo
     from slotkit.splits import open_dataset
-    from slotkit.study import Row, Study, compare
+    from slotkit.storage import cache_folder, cache_size, clear_cache
+    from slotkit.study import Row, Study
+    from slotkit.sweeps import Swept, sweep
     from slotkit.training import Trained, train
 
 # Imported on first use, so that `slotkit list` and a plug-in's hook need no torch.
@@ -45,11 +51,17 @@ _NAMES_BY_MODULE = {
     "console": ("progress", "say"),
     "data": ("Dataset", "Truth"),
     "comparison": ("Comparison",),
-    "evaluation": ("Report", "evaluate"),
+    "comparing": ("compare",),
+    "evaluation": ("evaluate",),
+    "extraction": ("extract",),
+    "report": ("Report",),
+    "scoring": ("score",),
+    "storage": ("cache_folder", "cache_size", "clear_cache"),
+    "sweeps": ("Swept", "sweep"),
     "generation.frechet": ("Distances", "fid"),
     "generation.posterior": ("AggregatePosterior",),
     "generation.sampling": ("aggregate_posterior", "sample"),
-    "study": ("Row", "Study", "compare"),
+    "study": ("Row", "Study"),
     "probes": ("Probed", "probe"),
     "splits": ("open_dataset",),
     "images": ("read_image",),
@@ -88,6 +100,7 @@ __all__ = [
     "SlotkitError",
     "SlotkitWarning",
     "Study",
+    "Swept",
     "Tensors",
     "Trained",
     "Truth",
@@ -95,9 +108,13 @@ __all__ = [
     "arrays",
     "available",
     "build",
+    "cache_folder",
+    "cache_size",
+    "clear_cache",
     "compare",
     "demo",
     "evaluate",
+    "extract",
     "fid",
     "hookimpl",
     "images",
@@ -115,7 +132,9 @@ __all__ = [
     "register",
     "sample",
     "say",
+    "score",
     "segment",
+    "sweep",
     "testing",
     "train",
     "unknown",

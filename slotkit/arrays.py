@@ -2,35 +2,17 @@
 
 import functools
 import hashlib
-import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
 import numpy as np
-import platformdirs
-from rich.filesize import decimal
 
-from slotkit.console import progress, say
-from slotkit.errors import SlotkitError
+from slotkit.console import progress
 from slotkit.files import replacing
+from slotkit.storage import announce, cache_folder
 
 _ENDING = 8  # bytes
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("SLOTKIT_CACHE") or platformdirs.user_cache_dir("slotkit"))
-
-
-def announce(what: str, size: int, remedy: str = "") -> None:
-    """Say how much the cache will grow, and refuse if the disk has no room."""
-    say(f"Caching {what} ({decimal(size)}) in {cache_folder()}")
-    if size > shutil.disk_usage(cache_folder()).free:
-        raise SlotkitError(
-            f"The disk of {cache_folder()} has no room for {decimal(size)}. Point "
-            f"SLOTKIT_CACHE at a larger one{remedy}."
-        )
 
 
 def unpacked(

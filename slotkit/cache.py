@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from slotkit import weights
-from slotkit.arrays import announce, cache_folder
 from slotkit.config import Precision
 from slotkit.console import progress
 from slotkit.data import Dataset
@@ -23,6 +22,8 @@ from slotkit.hardware import autocast
 from slotkit.images import as_floats
 from slotkit.parts import Precomputing
 from slotkit.records import Tensors
+from slotkit.storage import announce, cache_folder
+from slotkit.team import team
 
 Crop = tuple[int, int]
 """An image's index and a view of it."""
@@ -68,7 +69,15 @@ class Feeder:
             self._folders[_INPUTS] = cache_folder() / _INPUTS
 
     def __call__(self, crops: Sequence[Crop]) -> Batch:
-        entries = self._complete(crops, self._read(crops, self._folders), self._stages)
+        return self._batch(crops, self._folders)
+
+    def without_storing(self, crops: Sequence[Crop]) -> Batch:
+        """A batch that uses what the cache has, and adds nothing to it."""
+        missing = {name for crop in crops for name in self._missing_stages(crop)}
+        return self._batch(crops, self._folders.keys() - missing)
+
+    def _batch(self, crops: Sequence[Crop], cached: Iterable[str]) -> Batch:
+        entries = self._complete(crops, self._read(crops, cached), self._stages)
         return Batch(as_floats(entries.pop(_INPUTS)[_INPUTS]), entries)
 
     def stream(self, stage: str, batches: Sequence[Sequence[Crop]]) -> Iterator[Tensors]:
@@ -93,8 +102,9 @@ class Feeder:
         """Store the first crop, and judge the room that all will take by it."""
         first, stages = missing[0], self._missing_stages(missing[0])
         self._store([first])
-        size = len(missing) * sum(self._file(name, first).stat().st_size for name in stages)
-        announce(f"{len(missing):,} crops", size, ", or lower train.images or train.views")
+        count = len(missing) * team().size  # each process has its own share
+        size = count * sum(self._file(name, first).stat().st_size for name in stages)
+        announce(f"{count:,} crops", size, ", or lower train.images or train.views")
 
     def _file(self, stage: str, crop: Crop) -> Path:
         index, view = crop

@@ -10,6 +10,7 @@ from slotkit import metrics
 from slotkit.config import EvalConfig
 from slotkit.data import Dataset, Truth
 from slotkit.errors import SlotkitError
+from slotkit.images import as_floats
 from slotkit.masks import to_labels
 from slotkit.model import Model
 from slotkit.parts import Refiner
@@ -19,34 +20,70 @@ from slotkit.records import Output
 class Comparison:
     """One batch's predictions beside its truth, each made when a metric first asks for it.
 
-    A metric returns a score for each image, NaN to skip it, in a dict by source.
+    A metric returns a score for each image, NaN to skip it, in a dict by source. If lower is
+    better, give the function the attribute `is_error = True`.
 
     Attributes:
-        output: The model's result.
         dataset: The split that is being scored.
         indices: The batch's images in it.
         void: How void pixels count.
+        labels: Predicted labels by source, `B H W`.
+        output: The model's result. Masks from other code have none of the last three.
+        reconstruction: The inputs, redrawn from their slots alone.
         background_slots: 1 if the background needs a slot of its own, else 0.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        output: Output,
-        dataset: Dataset,
-        indices: Sequence[int],
-        settings: EvalConfig,
-        refiner: Refiner | None,
-    ) -> None:
-        self.output, self.dataset, self.indices, self.void = output, dataset, indices, settings.void
-        self._model, self._size, self._refiner = model, settings.mask_size, refiner
-        self.background_slots = model.background_slots(dataset)
+    labels: dict[str, Tensor]
+    output: Output
+    reconstruction: Tensor
+    background_slots: int
+
+    def __init__(self, dataset: Dataset, indices: Sequence[int], settings: EvalConfig) -> None:
+        self.dataset, self.indices, self.void = dataset, indices, settings.void
+        self._size = settings.mask_size
         self._tables: dict[str, dict[str, list[metrics.Overlaps]]] = {}
 
     @functools.cached_property
-    def labels(self) -> dict[str, Tensor]:
-        """Predicted labels by source, `B H W`."""
-        inputs, refiner = self.output.features.inputs, self._refiner
+    def inputs(self) -> Tensor:
+        """The images."""
+        return as_floats(self.dataset.inputs(self.indices, [0] * len(self.indices)))
+
+    @functools.cached_property
+    def truth(self) -> Truth:
+        """True labels, of the predicted ones' size."""
+        return self.dataset.truth(self.indices, self._size)
+
+    def overlaps(self, level: Literal["instances", "classes"]) -> dict[str, list[metrics.Overlaps]]:
+        """Each image's table of overlaps by source; nothing if the truth lacks that level."""
+        if (truth := getattr(self.truth, level)) is None:
+            return {}
+        if level not in self._tables:
+            void = self.truth.void or self.void
+            self._tables[level] = {
+                source: metrics.overlaps(labels, truth, void)
+                for source, labels in self.labels.items()
+            }
+        return self._tables[level]
+
+
+class ModelComparison(Comparison):
+    def __init__(
+        self,
+        dataset: Dataset,
+        indices: Sequence[int],
+        settings: EvalConfig,
+        model: Model,
+        output: Output,
+        refiner: Refiner | None,
+    ) -> None:
+        super().__init__(dataset, indices, settings)
+        self._model, self._refiner = model, refiner
+        self.output, self.inputs = output, output.features.inputs
+        self.background_slots = model.background_slots(dataset)
+
+    @functools.cached_property
+    def labels(self) -> dict[str, Tensor]:  # type: ignore[override]
+        inputs, refiner = self.inputs, self._refiner
         if not self.output.masks:
             raise SlotkitError("This model has no masks to score. Change eval.metrics.")
         if refiner and inputs.ndim != 4:
@@ -58,23 +95,18 @@ class Comparison:
         }
 
     @functools.cached_property
-    def truth(self) -> Truth:
-        """True labels of the same size."""
-        return self.dataset.truth(self.indices, self._size)
-
-    @functools.cached_property
-    def reconstruction(self) -> Tensor:
-        """The inputs, redrawn from their slots alone."""
+    def reconstruction(self) -> Tensor:  # type: ignore[override]
         return self._model.reconstruct(self.output)
 
-    def overlaps(self, level: Literal["instances", "classes"]) -> dict[str, list[metrics.Overlaps]]:
-        """Each image's table of overlaps by source, counted once for all metrics."""
-        if level not in self._tables:
-            truth = getattr(self.truth, level)
-            if truth is None:
-                raise SlotkitError(f"This data set has no {level}. Change eval.metrics.")
-            self._tables[level] = {
-                source: metrics.overlaps(labels, truth, self.void)
-                for source, labels in self.labels.items()
-            }
-        return self._tables[level]
+
+class LabelComparison(Comparison):
+    def __init__(
+        self, dataset: Dataset, indices: Sequence[int], settings: EvalConfig, labels: Tensor
+    ) -> None:
+        super().__init__(dataset, indices, settings)
+        self.labels = {"masks": labels}
+
+    def __getattr__(self, name: str) -> None:
+        if name in ("output", "reconstruction", "background_slots"):
+            raise SlotkitError("A metric needs a model, not only masks. Change eval.metrics.")
+        raise AttributeError(name)

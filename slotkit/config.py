@@ -19,6 +19,7 @@ Void = Literal["ignore", "background"]
 Table = dict[str, Any]
 SlotCount = Annotated[int, Field(ge=1, le=254)]  # labels are bytes, and 255 is void
 
+_INCIDENTAL = ("data.root", "train.accumulate", "train.trackers")
 MODEL_PARTS = ("encoder", "prior", "grouper", "decoder")
 DEFAULTS: Table = {
     "seed": 0,
@@ -46,6 +47,7 @@ class ModelConfig:
 class TrainConfig:
     steps: Whole = 1000
     batch_size: Count = 16
+    accumulate: Count = 1
     images: Whole = 0
     views: Whole = 0
     optimizer: Literal["adam", "muon"] = "adam"
@@ -63,6 +65,7 @@ class TrainConfig:
     checkpoint_every: Count = 500
     score_every: Whole = 0
     score_split: str = "train"
+    trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -96,6 +99,18 @@ class Config:
     def to_toml(self) -> str:
         """The config as the text of a file that `read_config` reads back."""
         return tomli_w.dumps(self.to_table())
+
+    def essence(self) -> Table:
+        """The settings that decide a run's weights and scores, by dotted key."""
+        return {k: v for k, v in flattened(self.to_table()).items() if k not in _INCIDENTAL}
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Table:
+    flat: Table = {}
+    for key, value in table.items():
+        is_table = isinstance(value, Mapping)
+        flat |= flattened(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+    return flat
 
 
 Source = str | PathLike[str] | Mapping[str, Any] | Config

@@ -1,5 +1,6 @@
 """Notes and progress bars, on standard error so that standard output holds only results."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,9 +14,14 @@ _SECONDS_BETWEEN_LINES = 30
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """`text` on one line, with control codes and bytes that are not UTF-8 written as escapes."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda code: ascii(code[0])[1:-1], text)
+
+
 def say(message: str) -> None:
     """Tell the user something that is neither a result nor a warning."""
-    stderr.print(message)
+    stderr.print(printable(message))
 
 
 @contextmanager

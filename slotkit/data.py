@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from slotkit import weights
+from slotkit.config import Void
 from slotkit.errors import SlotkitError
 
 _HASHED_IMAGES = 64
@@ -21,19 +22,23 @@ class Truth:
 
     Attributes:
         instances: A label for each object.
-        classes: A label for each kind of object.
+        classes: A label for each kind of object; or, where kinds overlap, a mask of booleans for
+            each, `B kinds H W`.
+        void: Set it where 255 means the same under every protocol.
     """
 
     instances: Tensor | None = None
     classes: Tensor | None = None
+    void: Void | None = None
 
 
 class Dataset(ABC):
     """One split of a data set. Training reads only its `ids` and `inputs`.
 
-    Its constructor may ask for `image_size`, and for `split`: a name, or None for the images to
-    train on. An option named `root` is set by `--data`. One that has `factors` and does not ask
-    for `split` is split by slotkit, into `train`, `val` and the held-out `test`.
+    Its constructor may ask for `image_size`, for the protocol's `void`, and for `split`: a name,
+    or None for the images to train on. An option named `root` is set by `--data`. One that has
+    `factors` and does not ask for `split` is split by slotkit, into `train`, `val` and the
+    held-out `test`.
 
     Attributes:
         ids: A unique name for each image.
@@ -76,6 +81,10 @@ class Dataset(ABC):
     def truth(self, indices: Sequence[int], size: int) -> Truth:
         """The labels of view 0, at `size` pixels a side."""
         raise SlotkitError("This data set has no masks to score against. Change eval.metrics.")
+
+    def size(self, index: int) -> tuple[int, int] | None:
+        """The height and width of the whole image, if view 0 is its centre crop."""
+        return None
 
     def digest(self, index: int) -> str:
         """Text that changes whenever the image does. The cache finds its entries by it."""

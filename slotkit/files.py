@@ -2,8 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,17 +21,43 @@ def read_text(path: Path) -> str:
         raise SlotkitError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
+def check_destination(
+    file: str | PathLike[str], suffix: str, is_ours: Callable[[Path], bool]
+) -> Path:
+    """Refuse, before any work, a path that would replace a file that slotkit did not make."""
+    path = Path(file).expanduser()
+    if path.suffix != suffix:
+        raise SlotkitError(
+            f"{path} is written as {suffix[1:].upper()}, so it must end in {suffix}."
+        )
+    if path.exists() and not (path.is_file() and is_ours(path)):
+        raise SlotkitError(f"{path} exists, and slotkit did not make it. Choose another name.")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise SlotkitError(f"Cannot write {path}: {nearest} is not a folder that you can write in.")
+    return path
+
+
+def starts_with(text: str) -> Callable[[Path], bool]:
+    def test(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(text)) == text.encode()
+
+    return test
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    with replacing(path, path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")) as file:
+    with replacing(path) as file:
         file.write(content)
 
 
 @contextmanager
-def replacing(path: Path, partial: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, partial: Path | None = None) -> Iterator[BinaryIO]:
     """Write by way of `partial`, so that a kill or a full disk leaves the old file or the new."""
+    partial = partial or path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

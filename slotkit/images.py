@@ -147,12 +147,18 @@ def photo_size(path: str | PathLike[str]) -> tuple[int, int]:
         return image.size if is_sideways and image.format != "TIFF" else image.size[::-1]
 
 
-def read_labels(path: str | PathLike[str]) -> Tensor:
-    """The integers of a palette or grey mask file, `H W`."""
+def read_labels(path: str | PathLike[str], *, binary: bool = False) -> Tensor:
+    """The integers of a palette or grey mask file, `H W`.
+
+    With `binary`, a grey mask of only black and white is one object, and not void.
+    """
     with _opened(path) as image:
         if image.mode not in ("1", "L", "P", "I", "I;16"):
             raise SlotkitError(f"a mask must be a palette or grey image, and this is {image.mode}")
-        return torch.from_numpy(np.asarray(_upright(image)).astype(np.int32))
+        labels = np.asarray(_upright(image))
+        if binary and image.mode == "L" and np.isin(labels, (0, 255)).all():
+            labels = labels > 0
+        return torch.from_numpy(labels.astype(np.int32))
 
 
 @contextmanager
@@ -217,18 +223,31 @@ def _require_unit_range(low: float, high: float) -> None:
 
 def crop_photo(photo: Image.Image, size: int, place: float = 0.5) -> Tensor:
     """Resize the short side to `size`, and cut a square at `place` (0 to 1) along the long one."""
-    (height, width), (top, left) = _crop_window(photo.height, photo.width, size, place)
+    height, width = resized_for_crop((photo.height, photo.width), size)
+    top, left = _corner((height, width), size, place)
     across, down = photo.width / width, photo.height / height
     right, bottom = min((left + size) * across, photo.width), min((top + size) * down, photo.height)
     box = (left * across, top * down, right, bottom)
     return to_tensor(photo.resize((size, size), Image.Resampling.BICUBIC, box))
 
 
-def crop_labels(labels: Tensor, size: int) -> Tensor:
-    """`H W` labels with the short side resized to `size`, cropped at the centre."""
-    resized, (top, left) = _crop_window(labels.shape[0], labels.shape[1], size, 0.5)
-    labels = F.interpolate(labels[None, None].float(), resized, mode="nearest-exact")[0, 0]
-    return labels[top : top + size, left : left + size].int()
+def crop_labels(labels: Tensor, size: int, shape: tuple[int, int] | None = None) -> Tensor:
+    """`H W` labels with the short side resized to `size`, or to `shape`, cropped at the centre."""
+    shape = shape or resized_for_crop(labels.shape, size)
+    labels = F.interpolate(labels[None, None].float(), shape, mode="nearest-exact")[0, 0]
+    return centre_square(labels).int()
+
+
+def centre_square(maps: Tensor) -> Tensor:
+    """The largest square in the middle of the last two axes."""
+    side = min(maps.shape[-2:])
+    top, left = _corner(maps.shape[-2:], side, 0.5)
+    return maps[..., top : top + side, left : left + side]
+
+
+def resized_for_crop(shape: Sequence[int], size: int) -> tuple[int, int]:
+    """A height and width with the short side at `size`."""
+    return size * shape[0] // min(shape), size * shape[1] // min(shape)
 
 
 def shrunk(size: Sequence[int], scale: float) -> tuple[int, int]:
@@ -244,12 +263,8 @@ def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.array(Image.fromarray(labels).resize(size[::-1], Image.Resampling.NEAREST))
 
 
-def _crop_window(
-    height: int, width: int, size: int, place: float
-) -> tuple[tuple[int, int], tuple[int, int]]:
-    short = min(height, width)
-    height, width = size * height // short, size * width // short
-    return (height, width), (round((height - size) * place), round((width - size) * place))
+def _corner(shape: Sequence[int], size: int, place: float) -> tuple[int, int]:
+    return round((shape[0] - size) * place), round((shape[1] - size) * place)
 
 
 # Pillow warns from 89 megapixels on; MAX_PIXELS is the limit that applies here.

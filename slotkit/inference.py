@@ -21,6 +21,7 @@ from slotkit.runs import Run
 from slotkit.saving import instantiate, locate
 from slotkit.specs import HOLD_OUT
 from slotkit.splits import open_dataset
+from slotkit.team import team
 
 
 @attrs.frozen(eq=False)
@@ -31,6 +32,7 @@ class Subject:
     config: Config
     run: Run | None = None
     step: int | None = None
+    weights_hash: str | None = None
 
 
 def changes_of(
@@ -43,6 +45,7 @@ def changes_of(
 
 def open_subject(source: Source | Model, changes: Mapping[str, Any]) -> Subject:
     """A run's model on the best device; a recipe's, untrained; or a built one, where it is."""
+    team()  # which picks this process's device
     if isinstance(source, Model):
         source.require_float32()
         config = read_config(source.config, changes)
@@ -64,7 +67,7 @@ def open_subject(source: Source | Model, changes: Mapping[str, Any]) -> Subject:
     model = instantiate(config, run).to(best_device())
     if run is None:
         model.encoder.fit(_fitting_batches(model, config))
-    return Subject(model, config, run, step)
+    return Subject(model, config, run, step, run.weights_hash() if run else None)
 
 
 def _fitting_batches(model: Model, config: Config) -> Iterator[Tensors]:
@@ -77,16 +80,24 @@ def _fitting_batches(model: Model, config: Config) -> Iterator[Tensors]:
 
 
 def batches(
-    model: Model, config: Config, dataset: Dataset, indices: Sequence[int], label: str
+    model: Model,
+    config: Config,
+    dataset: Dataset,
+    indices: Sequence[int],
+    label: str,
+    *,
+    store: bool = True,
 ) -> Iterator[tuple[Sequence[int], Batch]]:
     """View 0 of each image, a batch at a time. Call the model on them within `evaluating`."""
     size, precision = config.eval.batch_size, choose_precision(config.eval.precision, model.device)
     feeder = Feeder(dataset, {"encoder": model.encoder}, precision, model.device, keep=True)
-    feeder.fill((index, 0) for index in indices)
+    if store:
+        feeder.fill((index, 0) for index in indices)
+    feed = feeder if store else feeder.without_storing
     with progress(label, len(indices)) as advance:
         for start in range(0, len(indices), size):
             chunk = indices[start : start + size]
-            yield chunk, feeder([(index, 0) for index in chunk])
+            yield chunk, feed([(index, 0) for index in chunk])
             advance(len(chunk))
 
 

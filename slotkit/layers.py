@@ -11,6 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from slotkit.errors import SlotkitError
+from slotkit.noise import batch_noise
 
 
 def mlp(widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
@@ -77,6 +78,11 @@ def compete(logits: Tensor, dim: int, ground: bool = False) -> Tensor:
     if logits.shape[dim] == 1:
         return logits.sigmoid()
     return logits.softmax(dim) * logits.logsumexp(dim, keepdim=True).sigmoid()
+
+
+def uniform_like(values: Tensor) -> Tensor:
+    """Training noise in [0, 1) for `B ...` values, the same however their batch is split."""
+    return batch_noise(torch.rand, values.shape, values.device)
 
 
 def one_hot(scores: Tensor) -> Tensor:

@@ -19,12 +19,12 @@ def to_labels(masks: Tensor, size: tuple[int, int]) -> Tensor:
 
     Where the masks sum to less than 1, the remainder is ground, and takes the label `K`.
     """
-    masks = masks.float()
+    masks, dtype = masks.float(), torch.uint8 if masks.shape[1] < 256 else torch.int32
     ground = 1 - masks.sum(dim=1, keepdim=True)
     layers = torch.cat([masks, ground], dim=1).contiguous(memory_format=torch.channels_last)
     return torch.cat(
         [
-            F.interpolate(one, size, mode="bilinear").max(dim=1).indices.byte()
+            F.interpolate(one, size, mode="bilinear").max(dim=1).indices.to(dtype)
             for one in layers.split(1)
         ]
     )

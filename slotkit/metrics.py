@@ -5,6 +5,9 @@ leave both sides; with `void="background"` (SPOT) they count as background. Each
 over images, and an image with no object is skipped with a warning.
 """
 
+import math
+import statistics
+from collections import defaultdict
 from typing import Any, Self, get_args
 
 import attrs
@@ -16,8 +19,10 @@ from slotkit.config import Void
 from slotkit.errors import SlotkitError, unknown, warn
 from slotkit.identifiability.contrast import contrast
 from slotkit.identifiability.matching import sis, slot_r2, smcc
+from slotkit.masks import to_labels
 
 __all__ = [
+    "MaskScores",
     "Overlaps",
     "ari",
     "bootstrap_interval",
@@ -40,40 +45,45 @@ class Overlaps:
 
     Attributes:
         objects: A row for each true object, and a column for each predicted label.
-        background: The same row for the background.
+        areas: The same row for all pixels that are scored, the background's too.
     """
 
     objects: np.ndarray
-    background: np.ndarray
+    areas: np.ndarray
 
     @classmethod
     def count(cls, pred: np.ndarray, truth: np.ndarray, void: Void = "ignore") -> Self:
-        """Tabulate one image's integer labels."""
+        """Tabulate one image's integer labels. Objects that overlap come as `L H W` booleans."""
         if void not in get_args(Void):
             raise unknown("void protocol", void, get_args(Void))
-        (pred, pred_labels), (truth, labels) = _numbered(pred), _numbered(truth)
-        columns = len(pred_labels)
-        cells = np.multiply(truth, columns, dtype=np.intp, casting="unsafe")
-        np.add(cells, pred, out=cells, casting="unsafe")
-        table = np.bincount(cells, minlength=len(labels) * columns).reshape(-1, columns)
-        is_background = (labels == 0) | ((labels == VOID) & (void == "background"))
-        is_object = (labels != 0) & (labels != VOID) & table.any(axis=1)
-        return cls(table[is_object], table[is_background].sum(axis=0))
+        if truth.ndim > pred.ndim:
+            layers = [cls.count(pred, mask) for mask in truth]
+            return cls(np.vstack([layer.objects for layer in layers]), layers[0].areas)
+        # Neighbouring pixels mostly agree, so it counts runs of them.
+        pred, truth = pred.ravel(), truth.ravel()
+        is_last = np.ones(len(pred), dtype=bool)
+        np.logical_or(pred[1:] != pred[:-1], truth[1:] != truth[:-1], out=is_last[:-1])
+        ends = np.flatnonzero(is_last)
+        lengths = ends - np.concatenate(([-1], ends[:-1]))
+        (columns, slots), (rows, labels) = _numbered(pred[ends]), _numbered(truth[ends])
+        table = np.bincount(rows * len(slots) + columns, lengths, len(labels) * len(slots))
+        table = table.astype(np.int64).reshape(len(labels), -1)
+        is_scored = (labels != VOID) | (void == "background")
+        return cls(table[(labels != 0) & (labels != VOID)], table[is_scored].sum(axis=0))
 
     def _ious(self) -> np.ndarray:
-        slot_areas = self.objects.sum(axis=0) + self.background
-        return self.objects / (self.objects.sum(axis=1, keepdims=True) + slot_areas - self.objects)
+        return self.objects / (self.objects.sum(axis=1, keepdims=True) + self.areas - self.objects)
 
     def mbo(self) -> float:
         """The mean, over objects, of the best IoU with any slot."""
-        return float(self._ious().max(axis=1).mean()) if len(self.objects) else np.nan
+        return statistics.fmean(self._ious().max(axis=1)) if len(self.objects) else np.nan
 
     def miou(self) -> float:
         """The mean IoU under the best one-to-one matching; an unmatched object scores 0."""
         if not len(self.objects):
             return np.nan
         ious = self._ious()
-        return float(ious[linear_sum_assignment(ious, maximize=True)].sum() / len(ious))
+        return math.fsum(ious[linear_sum_assignment(ious, maximize=True)]) / len(ious)
 
     def fg_ari(self) -> float:
         """The adjusted Rand index over object pixels."""
@@ -81,15 +91,16 @@ class Overlaps:
 
     def ari(self) -> float:
         """The adjusted Rand index with the background as one more segment."""
-        table = np.vstack([self.objects, self.background])
+        table = np.vstack([self.objects, self.areas - self.objects.sum(axis=0)])
         return _adjusted_rand(table) if len(self.objects) else np.nan
 
 
 def _numbered(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's small index, and the label of each index. Sorts only when labels are wild."""
-    labels = labels.ravel()
-    if labels.min() >= 0 and (top := int(labels.max())) <= VOID:
-        return labels, np.arange(top + 1)
+    """Each label's index among those present, and those. Sorts only when labels are wild."""
+    if labels.min() >= 0 and labels.max() <= VOID:
+        labels = labels.astype(np.intp)
+        is_present = np.bincount(labels) > 0
+        return (is_present.cumsum() - 1)[labels], np.flatnonzero(is_present)
     values, indices = np.unique(labels, return_inverse=True)
     return indices, values
 
@@ -107,7 +118,7 @@ def _adjusted_rand(table: np.ndarray) -> float:
 def overlaps(pred: Any, truth: Any, void: Void = "ignore") -> list[Overlaps]:
     """Each image's table, for several scores from one pass over `B H W` labels."""
     pred, truth = _as_labels(pred, "prediction"), _as_labels(truth, "truth")
-    if pred.shape != truth.shape:
+    if pred.shape != (len(truth), *truth.shape[-2:]):
         raise SlotkitError(f"The prediction is {pred.shape}, but the truth is {truth.shape}.")
     if truth.dtype.kind == "i" and truth.min() < 0:
         raise SlotkitError(f"The truth has negative labels. Mark pixels to ignore with {VOID}.")
@@ -116,7 +127,8 @@ def overlaps(pred: Any, truth: Any, void: Void = "ignore") -> list[Overlaps]:
 
 def _as_labels(labels: Any, role: str) -> np.ndarray:
     labels = labels.numpy(force=True) if isinstance(labels, torch.Tensor) else np.asarray(labels)
-    if labels.ndim != 3 or labels.dtype.kind not in "iub" or not labels.size:
+    is_layered = role == "truth" and labels.ndim == 4 and labels.dtype == bool
+    if (labels.ndim != 3 and not is_layered) or labels.dtype.kind not in "iub" or not labels.size:
         raise SlotkitError(
             f"The {role} must be integer labels shaped B H W, not {labels.dtype} {labels.shape}. "
             "Take the argmax of soft masks, and give one image as labels[None]."
@@ -151,6 +163,47 @@ def fg_ari(pred: Any, truth: Any, void: Void = "ignore") -> float:
 def ari(pred: Any, truth: Any, void: Void = "ignore") -> float:
     """Adjusted Rand index of `B H W` labels, background included."""
     return _mean([image.ari() for image in overlaps(pred, truth, void)])
+
+
+class MaskScores:
+    """Scores that add up over the batches of your own loop. The batch size changes none of them.
+
+    Attributes:
+        per_image: Each image's score by metric; NaN where it had no object.
+    """
+
+    def __init__(self, void: Void = "ignore") -> None:
+        self.void = void
+        self.per_image: dict[str, list[float]] = defaultdict(list)
+
+    def update(self, pred: Any, instances: Any, classes: Any = None) -> None:
+        """Add a batch.
+
+        Args:
+            pred: `B H W` labels, or `B K h w` soft masks, which are resized as the protocol says.
+            instances: The true labels, `B H W`.
+            classes: The same by class, for `mbo_c`.
+        """
+        if np.ndim(pred) == 4:
+            pred = to_labels(torch.as_tensor(pred).detach(), np.shape(instances)[-2:])
+        tables = overlaps(pred, instances, self.void)
+        scores = {"mbo_i": [table.mbo() for table in tables]}
+        if classes is not None:
+            scores["mbo_c"] = [table.mbo() for table in overlaps(pred, classes, self.void)]
+        for name in ("miou", "fg_ari", "ari"):
+            scores[name] = [getattr(table, name)() for table in tables]
+        for name, values in scores.items():
+            self.per_image[name] += values
+
+    def compute(self) -> dict[str, float]:
+        """The means over all images so far."""
+        if not self.per_image:
+            raise SlotkitError("There is nothing to score: call update first.")
+        return {name: _mean(values) for name, values in self.per_image.items()}
+
+    def reset(self) -> None:
+        """Forget them."""
+        self.per_image.clear()
 
 
 def bootstrap_interval(scores: Any) -> tuple[float, float]:

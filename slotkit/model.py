@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from slotkit import runs
+from slotkit.card import write_card
 from slotkit.config import DEFAULTS, Config, read_config
 from slotkit.data import Dataset
 from slotkit.errors import SlotkitError, unknown
@@ -185,13 +186,14 @@ class Model(nn.Module):
         return sum(terms, torch.zeros((), device=device))
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the config and weights to a folder that [`load`][slotkit.load] opens.
+        """Write the config, weights and a model card to a folder that [`load`][slotkit.load] opens.
 
         A folder that holds a run with another config is refused.
         """
         run = runs.Run(folder)
         run.claim(self.config)
         run.write_weights(self)
+        write_card(run)
 
 
 def seeded_model(config: Config) -> Model:

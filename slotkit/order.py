@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -42,12 +41,12 @@ class Order:
         steps = math.ceil(min(_FIT_IMAGES, len(self.indices)) / self._settings.batch_size)
         return [self.batch(step) for step in range(steps)]
 
-    def distinct(self, from_step: int) -> Iterator[Crop]:
+    def distinct(self, from_step: int) -> list[Crop]:
         """Each crop that the remaining steps use, if the views are fixed."""
         size, cycle = self._settings.batch_size, len(self.indices) * self._settings.views
         start, stop = from_step * size, self._settings.steps * size
         stop = min(stop, start + cycle + len(self.indices))
-        return iter(dict.fromkeys(map(self._crop, range(start, stop))) if cycle else ())
+        return list(dict.fromkeys(map(self._crop, range(start, stop)))) if cycle else []
 
     def _crop(self, place: int) -> Crop:
         epoch, offset = divmod(place, len(self.indices))

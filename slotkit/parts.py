@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from slotkit.errors import SlotkitError
-from slotkit.noise import image_noise
+from slotkit.noise import batch_noise, image_noise
 from slotkit.records import Decoding, Features, Grouping, Layout, Output, Tensors
 
 
@@ -42,7 +42,7 @@ class Part(nn.Module, ABC):
     def noise(self, features: Features, *shape: int) -> Tensor:
         """Standard normal values, `B *shape`: fresh in training, fixed per image in evaluation."""
         if self.training:
-            return torch.randn(len(features.tokens), *shape, device=features.tokens.device)
+            return batch_noise(torch.randn, (len(features.tokens), *shape), features.tokens.device)
         return image_noise(features.inputs, features.seed + self._stream, shape)
 
 

@@ -13,8 +13,7 @@ from PIL import Image, ImageDraw, ImageEnhance
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
-from slotkit.errors import SlotkitError
-from slotkit.files import write_atomically
+from slotkit.files import check_destination, write_atomically
 from slotkit.images import MARK, as_bytes, signature_of
 from slotkit.masks import to_labels
 from slotkit.records import Output
@@ -72,10 +71,10 @@ def slot_sheet(model: "Model", output: Output) -> Image.Image:
 
     pitch = _TILE + _GAP
     sheet = Image.new("RGB", (len(columns) * pitch + _GAP, _HEADER + len(inputs) * pitch), "#ddd")
-    for column, (title, tiles) in enumerate(columns.items()):
+    for column, (title, pictures) in enumerate(columns.items()):
         left = _GAP + column * pitch
         ImageDraw.Draw(sheet).text((left + 2, 2), title, fill="black", font_size=12)
-        for row, tile in enumerate(tiles):
+        for row, tile in enumerate(pictures):
             sheet.paste(tile, (left, _HEADER + row * pitch))
     return sheet
 
@@ -84,10 +83,10 @@ def _cloud_sheet(output: Output) -> Image.Image:
     """Each cloud, with its points in their slots' colours."""
     clouds, slots = output.features.inputs.float().cpu(), output.grouping.masks[:, :, 0].argmax(1)
     places = ((clouds / clouds.abs().max().clamp_min(1e-6) * 0.48 + 0.5) * _TILE).long()
-    tiles = torch.ones(len(clouds), _TILE, _TILE, 3)
+    sheets = torch.ones(len(clouds), _TILE, _TILE, 3)
     rows = torch.arange(len(clouds))[:, None]
-    tiles[rows, -places[..., 1], places[..., 0]] = torch.from_numpy(PALETTE)[slots.cpu()] / 255
-    return _grid(tiles.permute(0, 3, 1, 2))
+    sheets[rows, -places[..., 1], places[..., 0]] = torch.from_numpy(PALETTE)[slots.cpu()] / 255
+    return _grid(sheets.permute(0, 3, 1, 2))
 
 
 def pair_sheet(inputs: Tensor, reconstructions: Tensor) -> Image.Image:
@@ -100,20 +99,14 @@ def contact_sheet(images: Tensor) -> Image.Image:
     return _grid(_enlarged(images))
 
 
-def _grid(tiles: Tensor) -> Image.Image:
+def _grid(images: Tensor) -> Image.Image:
     from torchvision.utils import make_grid  # slow to import, and every model imports this module
 
-    return _tiles(make_grid(tiles, _COLUMNS, padding=_GAP, pad_value=0.87)[None])[0]
+    return _tiles(make_grid(images, _COLUMNS, padding=_GAP, pad_value=0.87)[None])[0]
 
 
-def check_destination(picture: str | PathLike[str]) -> Path:
-    """Refuse a path where a picture cannot go, or would replace a file that is not slotkit's."""
-    path = Path(picture).expanduser()
-    if path.suffix != ".png":
-        raise SlotkitError(f"A picture is written as PNG, so {path} must end in .png.")
-    if path.exists() and signature_of(path) is None:
-        raise SlotkitError(f"{path} exists, and slotkit did not make it. Choose another name.")
-    return path
+def check_picture(picture: str | PathLike[str]) -> Path:
+    return check_destination(picture, ".png", lambda path: signature_of(path) is not None)
 
 
 def save_picture(picture: Image.Image, path: Path, signature: str = "", **settings: int) -> None:
@@ -125,9 +118,14 @@ def save_picture(picture: Image.Image, path: Path, signature: str = "", **settin
     write_atomically(path, buffer.getvalue())
 
 
-def _enlarged(images: Tensor) -> Tensor:
+def tiles(images: Tensor, side: int) -> list[Image.Image]:
+    """`B C H W` floats as square pictures."""
+    return _tiles(_enlarged(images, side))
+
+
+def _enlarged(images: Tensor, side: int = _TILE) -> Tensor:
     images = images.float().expand(-1, 3, -1, -1)
-    return F.interpolate(images, (_TILE, _TILE), mode="bilinear", antialias=True)
+    return F.interpolate(images, (side, side), mode="bilinear", antialias=True)
 
 
 def _tiles(images: Tensor) -> list[Image.Image]:

@@ -1,7 +1,7 @@
 """Layering of configs: defaults, then a file's bases, the file, and overrides."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -39,16 +39,48 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     """Values by dotted key. In `key=value`, the value is TOML, or else plain text."""
     if isinstance(overrides, Mapping):
         return dict(overrides)
-    parsed = {}
-    for override in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, text = (piece.strip() for piece in override.partition("="))
-        if not key or not equals:
-            raise SlotkitError(f"'{override}' is not key=value. Write it as in train.steps=100.")
-        try:
-            parsed[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            parsed[key] = {"True": True, "False": False}.get(text, text)
+    return {key: _value(text) for key, text in _assignments(overrides)}
+
+
+def parse_grid(grid: Mapping[str, Any] | Iterable[str]) -> dict[str, list[Any]]:
+    """Each key's values. In `key=a,b`, a comma within brackets or quotes stays in its value."""
+    if isinstance(grid, Mapping):
+        parsed = {
+            key: list(x) if isinstance(x, Iterable) and not isinstance(x, str | Mapping) else [x]
+            for key, x in grid.items()
+        }
+    else:
+        parsed = {}
+        for key, text in _assignments(grid):  # a shell makes seed={0..2} three words
+            parsed.setdefault(key, []).extend(map(_value, _split_at_commas(text)))
+    for key in (key for key, values in parsed.items() if not values):
+        raise SlotkitError(f"The grid has no value for {key}.")
     return parsed
+
+
+def _assignments(words: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for word in [words] if isinstance(words, str) else words:
+        key, equals, text = (piece.strip() for piece in word.partition("="))
+        if not key or not equals:
+            raise SlotkitError(f"'{word}' is not key=value. Write it as in train.steps=100.")
+        yield key, text
+
+
+def _value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return {"True": True, "False": False}.get(text, text)
+
+
+def _split_at_commas(text: str) -> list[str]:
+    pieces: list[str] = []
+    for piece in text.split(","):
+        if pieces and pieces[-1][:1] in ("[", "{", '"', "'") and _value(pieces[-1]) == pieces[-1]:
+            pieces[-1] += f",{piece}"
+        elif piece.strip():
+            pieces.append(piece.strip())
+    return pieces
 
 
 def is_recipe(source: object) -> bool:

@@ -16,6 +16,11 @@ from slotkit.files import read_text
 KINDS = ("encoder", "prior", "grouper", "decoder", "loss", "metric", "refiner", "dataset", "recipe")
 SCRIPT = "a script"
 
+MODEL_SIZES = ("image_size", "num_slots", "slot_dim")
+_LAYOUT_SIZES = ("feature_dim", "grid", "target_dim", "target_grid", "target_kind")
+SIZES = (*MODEL_SIZES, *_LAYOUT_SIZES, "leaves_ground", "split", "void")
+"""Keywords that slotkit fills in, for each constructor that asks for them."""
+
 hookimpl = pluggy.HookimplMarker("slotkit")
 """Marks a plug-in's `slotkit_register(registry)` function."""
 

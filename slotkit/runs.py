@@ -1,8 +1,10 @@
 """The run folder: its files and their format."""
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from os import PathLike
@@ -20,11 +22,16 @@ from slotkit.recipes import CONFIG_FILE, Overrides
 from slotkit.registry import SCRIPT, available
 
 FORMAT = 1
+RECORD_FILE = "run.json"
 
 
 class Run:
-    def __init__(self, folder: str | PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser()
+    def __init__(self, folder: str | PathLike[str], *, is_download: bool = False) -> None:
+        self.folder, self._is_download = Path(folder).expanduser(), is_download
+
+    @property
+    def is_writable(self) -> bool:
+        return not self._is_download and os.access(self.folder, os.W_OK)
 
     @property
     def weights_file(self) -> Path:
@@ -40,7 +47,7 @@ class Run:
 
     @property
     def _record_file(self) -> Path:
-        return self.folder / "run.json"
+        return self.folder / RECORD_FILE
 
     @property
     def _log_file(self) -> Path:
@@ -89,11 +96,11 @@ class Run:
                 if path.exists() and (path != config_file or read_text(path) != config.to_toml()):
                     raise SlotkitError(f"{path} would be overwritten. Choose another folder.")
             return
-        ours, theirs = dict(_flat(config.to_table())), dict(_flat(self.config().to_table()))
+        ours, theirs = config.essence(), self.config().essence()
         changed = [
             f"{key} is {theirs.get(key)!r} there, not {ours.get(key)!r}"
             for key in dict.fromkeys([*ours, *theirs])
-            if ours.get(key) != theirs.get(key) and key != "data.root"  # data may move
+            if ours.get(key) != theirs.get(key)
         ]
         if changed:
             raise SlotkitError(
@@ -132,11 +139,15 @@ class Run:
                     partial.unlink()
             yield
 
+    def weights_hash(self) -> str:
+        with self.weights_file.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
     def write_weights(self, model: nn.Module, step: int | None = None) -> None:
         weights.write(self.weights_file, weights.own_state(model), step)
 
     def log(self, step: int, **entry: Any) -> None:
-        if os.access(self.folder, os.W_OK):
+        if self.is_writable:
             with self._log_file.open("a+b") as file:
                 file.seek(max(0, file.tell() - 1))
                 if file.read(1) not in (b"", b"\n"):  # a kill or a full disk cut the last line
@@ -144,17 +155,25 @@ class Run:
                     file.truncate(file.read().rfind(b"\n") + 1)
                 file.write(json.dumps({"step": step, **entry}).encode() + b"\n")
 
+    def read_log(self) -> list[dict[str, Any]]:
+        """The log's entries, but for a last line that a kill cut short."""
+        text = read_text(self._log_file) if self._log_file.exists() else ""
+        try:
+            return [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
+        except json.JSONDecodeError as error:
+            raise SlotkitError(f"{self._log_file} has a damaged line: {error.doc[:60]}") from None
+
     def rewind_log(self, step: int) -> None:
-        """Drop the lines after `step`, and a last line that a kill cut short."""
-        if self._log_file.exists():
-            whole_lines = read_text(self._log_file).split("\n")[:-1]
-            kept = [line + "\n" for line in whole_lines if json.loads(line)["step"] <= step]
-            write_atomically(self._log_file, "".join(kept).encode())
+        """Drop the entries after `step`."""
+        entries = self.read_log()
+        if len(kept := [entry for entry in entries if entry["step"] <= step]) < len(entries):
+            write_atomically(self._log_file, "".join(f"{json.dumps(e)}\n" for e in kept).encode())
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def runs_in(folder: Path) -> list[Path]:
+    """The runs right inside `folder`, in order, with numbers by their value."""
+
+    def natural(path: Path) -> list[Any]:
+        return [int(x) if n % 2 else x for n, x in enumerate(re.split(r"(\d+)", path.name))]
+
+    return sorted((record.parent for record in folder.glob(f"*/{RECORD_FILE}")), key=natural)

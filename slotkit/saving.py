@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from os import PathLike
 
-from slotkit import weights
+from slotkit import hub, weights
 from slotkit.config import Config, Source, read_config
 from slotkit.errors import SlotkitError, warn
 from slotkit.model import Model, seeded_model
@@ -15,7 +15,8 @@ def load(source: str | PathLike[str], overrides: Overrides = ()) -> Model:
     """Open a saved model, on the CPU and in evaluation mode. Nothing is unpickled.
 
     Args:
-        source: A run folder, or a recipe or config file with nothing to train.
+        source: A run folder; a run on the Hugging Face Hub, as `OWNER/NAME` or
+            `hf://OWNER/NAME@REVISION`; or a recipe or config file with nothing to train.
         overrides: Changes to its config, such as `["model.num_slots=4"]`.
     """
     config, run = locate(source, overrides)
@@ -31,8 +32,10 @@ def load(source: str | PathLike[str], overrides: Overrides = ()) -> Model:
 
 def locate(source: Source, overrides: Overrides) -> tuple[Config, Run | None]:
     """The config of `source`, and its run if it is one."""
-    if not isinstance(source, Mapping | Config) and (run := Run(source)).exists():
-        return run.config(overrides), run
+    if not isinstance(source, Mapping | Config):
+        run = hub.download(str(source)) if hub.is_repository(source) else Run(source)
+        if run.exists():
+            return run.config(overrides), run
     return read_config(source, overrides), None
 
 

@@ -6,11 +6,13 @@ from pathlib import Path
 import attrs
 
 from slotkit.config import read_config
-from slotkit.evaluation import Report, score
+from slotkit.evaluation import record, score_model
 from slotkit.images import as_floats
+from slotkit.inference import Subject
 from slotkit.model import seeded_model
 from slotkit.pictures import save_picture, slot_sheet
 from slotkit.recipes import Overrides
+from slotkit.report import Report
 from slotkit.runs import Run
 from slotkit.splits import open_dataset
 from slotkit.training import train
@@ -30,16 +32,16 @@ def demo(out: str | PathLike[str] = "runs/demo", overrides: Overrides = ()) -> D
         The `untrained` and `trained` reports on unseen scenes, and the path of a `picture`.
     """
     config = read_config("sprites_demo", overrides)
-    model = train(config, out=out).model
+    model, run = train(config, out=out).model, Run(out)
     unseen = open_dataset(config, config.eval.split)
     shown = range(min(8, len(unseen)))
     with model.evaluating():
         output = model(as_floats(unseen.inputs(shown, [0] * len(shown))).to(model.device))
     result = Demo(
-        untrained=score(seeded_model(config).to(model.device), config, unseen),
-        trained=score(model, config, unseen),
-        picture=Run(out).folder / "slots.png",
+        untrained=score_model(seeded_model(config).to(model.device), config, unseen),
+        trained=score_model(model, config, unseen),
+        picture=run.folder / "slots.png",
     )
     save_picture(slot_sheet(model, output), result.picture)
-    Run(out).log(config.train.steps, **result.trained.to_dict())
+    record(Subject(model, config, run, config.train.steps, run.weights_hash()), result.trained, {})
     return result

@@ -6,15 +6,11 @@ from typing import Any
 from slotkit import options
 from slotkit.errors import SlotkitError
 from slotkit.recipes import merge
-from slotkit.registry import KINDS, installed
+from slotkit.registry import KINDS, MODEL_SIZES, SIZES, installed
 
 Spec = str | Mapping[str, Any]
 """A part's name, or a table of its `name` and options."""
 
-_MODEL_SIZES = ("image_size", "num_slots", "slot_dim")
-_LAYOUT_SIZES = ("feature_dim", "grid", "target_dim", "target_grid", "target_kind")
-SIZES = (*_MODEL_SIZES, *_LAYOUT_SIZES, "leaves_ground", "split")
-"""Keywords that slotkit fills in, for each constructor that asks for them."""
 HOLD_OUT = "hold_out"
 """An option of every data set, which slotkit applies itself."""
 
@@ -29,7 +25,7 @@ def resolve(kind: str, spec: Spec, where: str) -> dict[str, Any]:
     if not isinstance(name, str):
         raise SlotkitError(f"{where} needs the name of a registered {kind}, not {spec!r}.")
     factory = installed().find(kind, name).load()
-    for size in given.keys() & _MODEL_SIZES:
+    for size in given.keys() & MODEL_SIZES:
         raise SlotkitError(f"{where}.{size} is shared by all parts: set model.{size} instead.")
     if kind == "dataset" and "root" in given and "root" not in options.keywords(factory):
         raise SlotkitError(f"The data set '{name}' reads no files, so it takes no --data.")

@@ -35,7 +35,7 @@ def open_dataset(source: Source, split: str | None = None, overrides: Overrides 
     config = read_config(source, overrides)
     spec = dict(config.data)
     hold_out = spec.pop(specs.HOLD_OUT, None)
-    sizes = {"split": split, "image_size": config.model.image_size}
+    sizes = {"split": split, "image_size": config.model.image_size, "void": config.eval.void}
     dataset: Dataset = specs.construct("dataset", spec, sizes, "data")
     has_splits = "split" in options.keywords(type(dataset))
     if hold_out is not None or (not has_splits and dataset.factors) or dataset.redundant:
@@ -111,6 +111,9 @@ class Selection(Dataset):
 
     def truth(self, indices: Sequence[int], size: int) -> Truth:
         return self._whole.truth(self._rows[list(indices)].tolist(), size)
+
+    def size(self, index: int) -> tuple[int, int] | None:
+        return self._whole.size(int(self._rows[index]))
 
     def digest(self, index: int) -> str:
         return f"{type(self._whole).__qualname__} {self._whole.digest(int(self._rows[index]))}"

@@ -2,6 +2,8 @@
 
 import gzip
 import itertools
+import json
+import shutil
 import zipfile
 from functools import partial
 
@@ -106,3 +108,26 @@ def write_tfrecords(name, path, scenes=20, channels=None):
 
 
 WRITERS |= {name: (f"{name}.tfrecords", partial(write_tfrecords, name)) for name in MULTI_OBJECT}
+
+
+def box(left, top, right, bottom):
+    return [left, top, right, top, right, bottom, left, bottom]
+
+
+def write_coco(root, voc, annotations=None):
+    """The photos of the `voc` fixture in COCO's layout, each with the same annotations."""
+    if annotations is None:
+        annotations = [{"segmentation": [box(20, 5, 40, 30)], "category_id": 1, "iscrowd": 0}]
+    for split, prefix in (("train2017", "trainaug"), ("val2017", "val")):
+        (root / split).mkdir(parents=True, exist_ok=True)
+        for number, photo in enumerate(sorted(voc.glob(f"JPEGImages/{prefix}_*"))):
+            shutil.copy(photo, root / split / f"{number:012d}.jpg")
+    content = {
+        "images": [
+            {"id": n, "file_name": f"{n:012d}.jpg", "height": 48, "width": 72} for n in range(5)
+        ],
+        "annotations": [one | {"image_id": n} for n in range(4) for one in annotations],
+    }
+    (root / "annotations").mkdir(exist_ok=True)
+    (root / "annotations/instances_val2017.json").write_text(json.dumps(content))
+    return root

@@ -160,6 +160,8 @@ def shrink(tiny_dino, tiny_means, training_free, voc, tmp_path):
         changes = {"train.steps": min(2, config.train.steps), "train.batch_size": 2}
         if config.data["name"] == "voc":
             changes["data.root"] = str(voc)
+        if config.data["name"] == "coco":
+            changes["data.root"] = str(archives.write_coco(tmp_path / "coco", voc))
         if config.data["name"] == "sprites":
             changes["data.scenes"] = 100
         if config.data["name"] in ("sprites", *archives.MULTI_OBJECT):

@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import torch
 
 import slotkit
+from slotkit import weights
 
 
 def features_of(tokens, grid=None):
@@ -29,6 +31,15 @@ def assert_same_values_and_gradients(fast, plain, inputs):
 
 def read_log(run):
     return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+
+
+def assert_same_weights(a, b, **tolerances):
+    saved = (weights.read(Path(run, "model.safetensors")) for run in (a, b))
+    torch.testing.assert_close(*saved, **tolerances)
+
+
+def losses(run):
+    return [line["loss"] for line in read_log(Path(run)) if "loss" in line]
 
 
 def snapshot(folder):

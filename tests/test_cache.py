@@ -6,8 +6,10 @@ import safetensors.torch
 import torch
 
 import slotkit
-from slotkit.cache import Feeder, cache_folder
+from helpers import snapshot
+from slotkit.cache import Feeder
 from slotkit.splits import open_dataset
+from slotkit.storage import cache_folder
 
 CROPS = [(0, 0), (1, 0), (0, 1)]
 
@@ -76,3 +78,16 @@ def test_the_size_is_announced_and_a_small_disk_refused(tiny, monkeypatch, capsy
     with pytest.raises(slotkit.SlotkitError, match="no room"):
         feeder(tiny).fill(CROPS)
     assert "Caching 3 crops (49." in capsys.readouterr().err
+
+
+def test_the_cache_is_found_and_cleared_and_a_users_files_in_it_stay(tiny, cli):
+    feeder(tiny).fill(CROPS)
+    size = sum(map(len, snapshot(cache_folder()).values()))
+    theirs = [cache_folder() / name for name in ("notes.txt", "inputs/model.safetensors")]
+    for path in theirs:
+        path.write_text("mine")
+    assert slotkit.cache_size() == size
+    assert str(cache_folder()) in cli("cache")[1]
+    assert "holds 0 bytes" in cli("cache", "--clear")[1]
+    assert set(snapshot(cache_folder())) == set(theirs)
+    assert_is_fresh(tiny)

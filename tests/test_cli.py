@@ -5,10 +5,12 @@ import sys
 import tomllib
 from pathlib import Path
 
+import attrs
 import pytest
 from PIL import Image
 
 import slotkit
+from slotkit.catalogue import options_of
 
 
 @pytest.fixture
@@ -32,10 +34,19 @@ def test_demo_prints_both_scores(cli):
     assert "[red]demo/slots.png" in out
 
 
-def test_list_names_every_part_with_its_package(cli):
+def test_list_names_every_part_with_its_package_and_options(cli):
     rows = [line.split()[:3] for line in cli("list")[1].splitlines()]
     for kind in slotkit.registry.KINDS:
         assert all([kind, name, "slotkit"] in rows for name in slotkit.available(kind))
+    groupers = cli("list", "grouper")[1]
+    assert "iterations=3  heads=1  hidden_dim=(unset)  gradient=full" in groupers
+    assert "slot_dim" not in groupers
+    assert "Did you mean 'grouper'" in cli("list", "groupers")[2]
+
+
+def test_options_read_from_the_source_are_those_of_the_imported_class():
+    for entry in slotkit.registry.installed().entries:
+        assert options_of(entry) == options_of(attrs.evolve(entry, target=entry.load()))
 
 
 def test_show_prints_utf_8_in_an_ascii_locale():

@@ -93,3 +93,21 @@ def test_labels_are_the_argmax_after_a_bilinear_resize():
 
 def test_what_no_slot_takes_is_ground():
     assert to_labels(torch.tensor([[[[0.9, 0.2]]]]), (1, 2)).tolist() == [[[0, 1]]]
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_scores_add_up_over_batches_of_any_size(size):
+    masks, truth = torch.rand(5, 3, 4, 4).softmax(dim=1), torch.randint(4, (5, 12, 12))
+    labels = torch.nn.functional.interpolate(masks, (12, 12), mode="bilinear").argmax(dim=1)
+    scores = slotkit.metrics.MaskScores()
+    for soft, instances in zip(masks.split(size), truth.split(size), strict=True):
+        scores.update(soft, instances, instances.clamp_max(1))
+    expected = {
+        name: getattr(slotkit.metrics, name)(labels, truth) for name in ("miou", "fg_ari", "ari")
+    }
+    expected["mbo_i"] = slotkit.metrics.mbo(labels, truth)
+    expected["mbo_c"] = slotkit.metrics.mbo(labels, truth.clamp_max(1))
+    assert scores.compute() == pytest.approx(expected)
+    scores.reset()
+    with pytest.raises(slotkit.SlotkitError, match="nothing to score"):
+        scores.compute()

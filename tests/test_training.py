@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import slotkit
-from helpers import read_log, snapshot
+from helpers import losses, read_log, snapshot
 from slotkit import weights
 from slotkit.config import TrainConfig
 from slotkit.order import Order
@@ -288,3 +288,42 @@ def test_muon_takes_torchs_steps():
         for optimizer in optimizers:
             optimizer.step()
     torch.testing.assert_close(ours, theirs, atol=0.005, rtol=0)
+
+
+@pytest.mark.parametrize("recipe", ["voc_psa_guided", "sprites_demo", "sprites_slate_quick", None])
+def test_accumulated_gradients_are_the_whole_batchs(recipe, tiny, shrink):
+    changes = {"train.batch_size": 5, "train.precision": "float32", "train.log_every": 1}
+    changes = (shrink(recipe) if recipe else {}) | changes | {"train.steps": 3, "train.warmup": 0}
+    slotkit.train(recipe or tiny, out="whole", overrides=changes)
+    slotkit.train(recipe or tiny, out="pieces", overrides=changes | {"train.accumulate": 3})
+    assert losses("pieces") == pytest.approx(losses("whole"), rel=2e-3)
+    with pytest.raises(slotkit.SlotkitError, match="cannot be shared out in 6 pieces"):
+        slotkit.train(recipe or tiny, out=RUN, overrides=changes | {"train.accumulate": 6})
+
+
+def test_tensorboard_gets_the_log_and_forgets_the_steps_that_are_taken_again(tiny, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    changes = {"train.trackers": ["tensorboard"], "train.score_every": 6}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        before_step(patch, 5, lambda: 1 / 0)
+        slotkit.train(tiny, out=RUN, overrides=changes)
+    slotkit.train(tiny, out=RUN, overrides=changes)
+    events = EventAccumulator(str(RUN / "tensorboard")).Reload()
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx(losses(RUN))
+    assert [event.step for event in events.Scalars("attention/mbo_i")] == [6]
+
+
+def test_wandb_gets_the_config_and_the_log(tiny, monkeypatch):
+    import wandb
+
+    settings = {"MODE": "offline", "ERROR_REPORTING": "false", "CONSOLE": "off"}
+    for key, value in (
+        settings | dict.fromkeys(("CACHE_DIR", "CONFIG_DIR", "DATA_DIR"), ".")
+    ).items():
+        monkeypatch.setenv(f"WANDB_{key}", value)
+    slotkit.train(tiny, out=RUN, overrides={"train.trackers": ["wandb"]})
+    wandb.teardown()
+    (file,) = RUN.glob(f"wandb/offline-*/run-{Run(RUN).record()['id']}.wandb")
+    assert b"psa_proj" in file.read_bytes()
+    assert str(losses(RUN)[-1]).encode() in file.read_bytes()

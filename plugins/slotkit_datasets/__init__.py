@@ -7,7 +7,8 @@ import slotkit
 def slotkit_register(registry: slotkit.Registry) -> None:
     for name, target, summary in (
         ("voc", "voc:VOC", "Pascal VOC 2012"),
-        ("folder", "folder:Folder", "Any folder of images"),
+        ("coco", "coco:COCO", "COCO 2017"),
+        ("folder", "folder:Folder", "Any folder of images, with or without masks"),
         ("sprites", "sprites:Sprites", "Generated coloured shapes"),
         ("points", "clouds:Clouds", "Generated point clouds"),
         ("pentomino", "pentomino:Pentomino", "Generated shapes of five squares"),

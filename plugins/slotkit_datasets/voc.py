@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import torch
-from torch import Tensor
 
 import slotkit
-from slotkit.images import crop_labels, photo_size, read_labels
 from slotkit.options import Location
-from slotkit_datasets.photos import Photos
+from slotkit_datasets.photos import Photos, require_files
 
 _LISTS = "ImageSets/Segmentation"
 
@@ -29,26 +27,15 @@ class VOC(Photos):
         self.root = _find_root(root)
         ids = self._training_ids(train_list) if split is None else self._listed(split)
         paths = {name: self.root / "JPEGImages" / f"{name}.jpg" for name in ids}
-        if missing := [path for path in paths.values() if not path.is_file()]:
-            more = f", and so are {len(missing) - 1} more" if len(missing) > 1 else ""
-            raise slotkit.SlotkitError(f"{missing[0]} is in the list but missing{more}.")
+        require_files(paths.values())
         super().__init__(paths, image_size)
 
     def truth(self, indices: Sequence[int], size: int) -> slotkit.Truth:
         instances, classes = (
-            torch.stack([crop_labels(self._mask(folder, index), size) for index in indices])
-            for folder in ("SegmentationObject", "SegmentationClass")
+            torch.stack([self.labels(folder / f"{self.ids[i]}.png", i, size) for i in indices])
+            for folder in (self.root / "SegmentationObject", self.root / "SegmentationClass")
         )
         return slotkit.Truth(instances=instances, classes=classes)
-
-    def _mask(self, folder: str, index: int) -> Tensor:
-        path = self.root / folder / f"{self.ids[index]}.png"
-        labels, (height, width) = read_labels(path), photo_size(self.paths[index])
-        if labels.shape != (height, width):
-            raise slotkit.SlotkitError(
-                f"{path} is {labels.shape[1]}×{labels.shape[0]}, but its photo is {width}×{height}."
-            )
-        return labels
 
     def _lists(self) -> dict[str, Path]:
         return {path.stem: path for path in (self.root / _LISTS).glob("[!.]*.txt")}
@@ -78,8 +65,10 @@ def _find_root(given: Path) -> Path:
         if (folder / "JPEGImages").is_dir():
             return folder
     if not given.is_dir():
-        raise slotkit.SlotkitError(f"There is no folder at {given}.")
+        raise slotkit.SlotkitError(
+            f"There is no folder at {given}. Give the data set's with --data."
+        )
     raise slotkit.SlotkitError(
         f"{given} is not Pascal VOC: it has no JPEGImages. Give VOCdevkit or VOC2012, or set "
-        "data=folder for a plain folder of images."
+        "data=coco, or data=folder for a plain folder of images."
     )

@@ -4,7 +4,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from slotkit.layers import attention, compete, mlp
+from slotkit.layers import attention, compete, mlp, uniform_like
 
 
 class SelfAttention(nn.Module):
@@ -58,12 +58,18 @@ class Block(nn.Module):
         self.self_attention = SelfAttention(width, heads)
         self.cross_attention = CrossAttention(width, heads, ground)
         self.mlp = mlp([width, 4 * width, width])
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = dropout
 
     def forward(
         self, tokens: Tensor, memory: tuple[Tensor, Tensor], past: list[Tensor] | None
     ) -> tuple[Tensor, Tensor]:
-        tokens = tokens + self.dropout(self.self_attention(self.norm_self(tokens), past))
+        tokens = tokens + self._dropped(self.self_attention(self.norm_self(tokens), past))
         update, weights = self.cross_attention(self.norm_cross(tokens), *memory)
-        tokens = tokens + self.dropout(update)
-        return tokens + self.dropout(self.mlp(self.norm_mlp(tokens))), weights
+        tokens = tokens + self._dropped(update)
+        return tokens + self._dropped(self.mlp(self.norm_mlp(tokens))), weights
+
+    def _dropped(self, update: Tensor) -> Tensor:
+        """`nn.Dropout` would give each piece of a split batch the same mask."""
+        if not (self.training and self.dropout):
+            return update
+        return update * (uniform_like(update) >= self.dropout) / max(1 - self.dropout, 1e-6)

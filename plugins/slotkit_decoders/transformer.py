@@ -16,6 +16,7 @@ from slotkit.layers import (
     to_map,
     to_patches,
     to_tokens,
+    uniform_like,
     waves,
 )
 from slotkit.options import Count, Share
@@ -90,7 +91,7 @@ class TransformerDecoder(slotkit.Decoder):
         codes = self._codes(size)
         hidden = self.embed_tokens(shifted[:, : len(codes)])
         if self.training and self.blind:
-            hidden = hidden * (torch.rand_like(hidden[..., :1]) >= self.blind)
+            hidden = hidden * (uniform_like(hidden[..., :1]) >= self.blind)
         hidden = hidden + codes
         pasts = [None] * len(self.blocks)
         return self._decoding(*self._predict(hidden, self._memories(grouping.slots), pasts), size)

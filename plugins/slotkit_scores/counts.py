@@ -10,6 +10,8 @@ def slot_count(comparison: slotkit.Comparison) -> dict[str, list[float]]:
 def count_error(comparison: slotkit.Comparison) -> dict[str, list[float]]:
     """How far the active slots are from one for each visible object and one for the background."""
     source, tables = _source(comparison), comparison.overlaps("instances")
+    if not tables:
+        return {}
     counts = slot_count(comparison)[source]
     return {
         source: [
@@ -17,6 +19,9 @@ def count_error(comparison: slotkit.Comparison) -> dict[str, list[float]]:
             for count, table in zip(counts, tables[source], strict=True)
         ]
     }
+
+
+count_error.is_error = True  # type: ignore[attr-defined]
 
 
 def _source(comparison: slotkit.Comparison) -> str:

@@ -20,6 +20,7 @@ from slotkit.layers import (
     to_map,
     to_patches,
     to_tokens,
+    uniform_like,
     widened,
 )
 from slotkit.options import Count, Positive, Whole
@@ -126,7 +127,7 @@ class DVAE(slotkit.Encoder):
         with full_precision(images):  # close codes differ in their large logits' last digits
             scores = widened(self.vae["encoder"](patches))
         if self.training:
-            scores = scores - (-torch.rand_like(scores).clamp_min(1e-20).log()).log()  # Gumbel
+            scores = scores - (-uniform_like(scores).clamp_min(1e-20).log()).log()  # Gumbel
         hard = one_hot(scores).to(images.dtype)
         soft = (scores / self.temperature).softmax(dim=-1) if self.training else hard
         error = F.mse_loss(widened(self.vae["decoder"](soft.to(images.dtype))), widened(patches))

@@ -1,6 +1,5 @@
 """Fitting a run's aggregate posterior, keeping it with the run, and drawing scenes from it."""
 
-import os
 from collections.abc import Iterator
 from os import PathLike
 
@@ -14,7 +13,7 @@ from slotkit.errors import SlotkitError
 from slotkit.generation.posterior import AggregatePosterior
 from slotkit.inference import Subject, changes_of, groupings, open_subject
 from slotkit.model import Model
-from slotkit.pictures import check_destination, contact_sheet, save_picture
+from slotkit.pictures import check_picture, contact_sheet, save_picture
 from slotkit.recipes import Overrides
 from slotkit.records import Grouping, Tensors
 from slotkit.splits import open_dataset
@@ -68,7 +67,7 @@ def posterior_of(subject: Subject, images: int | None) -> AggregatePosterior:
                 tensors[name] = values.new_empty(len(indices), *values.shape[1:])
             tensors[name][done : done + len(values)] = values
         done += len(grouping.slots)
-    if run and os.access(run.folder, os.W_OK):
+    if run and run.is_writable:
         weights.write(run.aggregate_file, tensors | {"key": key})
     return AggregatePosterior(**tensors).eval()
 
@@ -131,7 +130,7 @@ def sample(
     count = options.conform(count, options.Count, "The number of scenes")
     if picture is not None and count > _MOST_PICTURED:
         raise SlotkitError(f"A picture holds up to {_MOST_PICTURED} scenes, not {count:,}.")
-    path = None if picture is None else check_destination(picture)
+    path = None if picture is None else check_picture(picture)
     subject = open_subject(source, changes_of(overrides, data))
     require_images(subject.model)
     posterior = posterior_of(subject, images)

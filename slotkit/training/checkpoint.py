@@ -2,6 +2,7 @@
 
 from slotkit import weights
 from slotkit.errors import SlotkitError
+from slotkit.records import Tensors
 from slotkit.runs import Run
 from slotkit.training.objective import Objective
 from slotkit.training.optimizer import Optimizer
@@ -14,22 +15,29 @@ def save(run: Run, objective: Objective, optimizer: Optimizer, step: int) -> Non
     run.write_weights(objective.model, step)
 
 
-def restore(run: Run, objective: Objective, optimizer: Optimizer) -> int | None:
-    """Load the run's checkpoint and give its step, or None if training has not begun."""
-    if not run.checkpoint_file.exists():
-        if run.weights_file.exists():
-            raise SlotkitError(
-                f"{run.folder} has weights but no checkpoint to resume from. Choose another folder."
-            )
-        return None
+def saved_step(run: Run) -> int | None:
+    """The step of the run's checkpoint, or None if training has not begun."""
+    if run.checkpoint_file.exists():
+        return weights.step_of(run.checkpoint_file)
+    if run.weights_file.exists():
+        raise SlotkitError(
+            f"{run.folder} has weights but no checkpoint to resume from. Choose another folder."
+        )
+    return None
+
+
+def restore(run: Run, tensors: Tensors, objective: Objective, optimizer: Optimizer) -> None:
+    """Take on the content of the run's checkpoint."""
     sections: dict[str, dict] = {"weights": {}, "optimizer": {}}
-    for path, value in weights.read(run.checkpoint_file).items():
+    for path, value in tensors.items():
         section, _, key = path.partition("/")
         sections[section][key] = value
     weights.restore(objective, sections["weights"], run.checkpoint_file)
     optimizer.restore(sections["optimizer"])
-    step = weights.step_of(run.checkpoint_file)
-    # A kill may have come between the two files. Weights that a user saved have no step.
+
+
+def catch_up(run: Run, objective: Objective, step: int) -> None:
+    """A kill may have come between the two files. Weights that a user saved have no step."""
     if not run.weights_file.exists() or weights.step_of(run.weights_file) not in (step, None):
         run.write_weights(objective.model, step)
-    return step
+    run.rewind_log(step)

@@ -1,25 +1,25 @@
 """The training loop."""
 
-import signal
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import uuid
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import attrs
 import torch
-from accelerate import Accelerator
 
-from slotkit.cache import Feeder
+from slotkit import weights
+from slotkit.cache import Batch, Feeder
+from slotkit.card import write_card
 from slotkit.config import Config, Source, read_config
 from slotkit.console import progress, say
 from slotkit.data import scattered
 from slotkit.errors import SlotkitError, warn
-from slotkit.evaluation import score, try_scoring
-from slotkit.hardware import choose_precision, reuse_memory, spare_memory
+from slotkit.evaluation import score_model, try_scoring
+from slotkit.hardware import best_device, choose_precision, reuse_memory, spare_memory
 from slotkit.inference import changes_of
 from slotkit.model import Model
 from slotkit.order import Order
@@ -27,11 +27,14 @@ from slotkit.pictures import save_picture, slot_sheet
 from slotkit.recipes import Overrides
 from slotkit.runs import Run
 from slotkit.splits import open_dataset
+from slotkit.team import team
 from slotkit.training import checkpoint
 from slotkit.training.collapse import collapse
+from slotkit.training.interrupts import deferred_stop
 from slotkit.training.objective import Objective
 from slotkit.training.optimizer import rate_factor
 from slotkit.training.stepper import Stepper
+from slotkit.training.trackers import logging, require_trackers
 
 _PICTURED_IMAGES = 8
 
@@ -58,7 +61,7 @@ def train(
     out: str | PathLike[str],
     overrides: Overrides = (),
 ) -> Trained:
-    """Train a model, or resume the run that `out` holds.
+    """Train a model, or resume the run that `out` holds. Under a launcher, call it in each process.
 
     Args:
         source: A recipe, a config file or dict, or a built model, which is trained in place.
@@ -74,20 +77,19 @@ def train(
         if config.model != model.config.model:
             raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.build.")
     run = Run(out)
-    run.check_holds(config)
+    team().on_main(lambda: run.check_holds(config))
+    require_trackers(config)
     reuse_memory()
     with torch.random.fork_rng(range(torch.accelerator.device_count())):
         return _Trainer(config, run, model).train()
 
 
 class _Trainer:
+    """Only the first process touches the run's folder, so that machines need share no disk."""
+
     def __init__(self, config: Config, run: Run, model: Model | None) -> None:
         self.config, self.settings, self.run = config, config.train, run
-        self.accelerator = Accelerator(mixed_precision="no")
-        if self.accelerator.num_processes > 1:
-            raise SlotkitError("slotkit trains in one process. Start it without a launcher.")
-        self.device = self.accelerator.device
-
+        self.team, self.device = team(), best_device()
         self.dataset = open_dataset(config, None)
         self.order = Order(self.dataset, self.settings, config.seed)
         self.indices = self.order.indices
@@ -101,7 +103,7 @@ class _Trainer:
         torch.manual_seed(config.seed)
         self.model = model or Model(config)
         self.model.config = config
-        self.objective = self.accelerator.prepare_model(Objective(self.model)).train()
+        self.objective = Objective(self.model).to(self.device).train()
         self._warn_of_mismatches()
         self.stepper = Stepper(self.objective, self.precision)
         self.optimizer = self.stepper.optimizer
@@ -129,33 +131,46 @@ class _Trainer:
     def _facts(self) -> dict:
         """The precision and the images, which a resumed run must keep."""
         facts = {
+            "id": uuid.uuid4().hex,
             "precision": choose_precision(self.settings.precision, self.device),
             "images": len(self.indices),
             "image_list_hash": self.dataset.list_hash(self.indices),
         }
-        stored = facts | (self.run.record() if self.run.exists() else {})
-        if stored["image_list_hash"] != facts["image_list_hash"]:
+        stored = self.team.on_main(lambda: facts | (self.run.record() if self.run.exists() else {}))
+        if set(self.team.each(lambda: facts["image_list_hash"])) != {stored["image_list_hash"]}:
             raise SlotkitError(
-                f"{self.run.folder} was trained on other images. Give it the same data, or "
-                "choose another folder."
+                f"{self.run.folder} is trained on other images. Give it the same data, on every "
+                "machine, or choose another folder."
             )
         return {key: stored[key] for key in facts}
 
     def train(self) -> Trained:
-        with self.run.locked():
-            step = checkpoint.restore(self.run, self.objective, self.optimizer)
+        with ExitStack() as self.held:
+            step = self.team.on_main(self._open)
             if step == self.settings.steps:
                 say(f"{self.run.folder} has already had its {step:,} steps.")
             else:
-                verb = f"Resuming at step {step:,}" if step else "Training"
-                say(f"{verb} on {len(self.indices):,} images, on {self.device} in {self.precision}")
-                self.feeder.fill(self.order.distinct(step or 0))
-                if step is None:
-                    self._begin()
-                self.run.rewind_log(step or 0)
+                self._announce(step)
+                for crops in self.team.shares_of_disk_work(self.order.distinct(step or 0)):
+                    self.team.each(partial(self.feeder.fill, crops))
+            if step is None:
+                self.team.on_main(self._begin)
+            self._resume(step or 0)
+            if (step or 0) < self.settings.steps:
                 self._run_steps(step or 0)
         self.model.zero_grad()
         return Trained(self.model.eval(), self.run.folder, self.dataset.unreadable)
+
+    def _open(self) -> int | None:
+        self.held.enter_context(self.run.locked())
+        self.run.check_holds(self.config)  # another process may have claimed it meanwhile
+        return checkpoint.saved_step(self.run)
+
+    def _announce(self, step: int | None) -> None:
+        verb = f"Resuming at step {step:,}" if step else "Training"
+        where = f"{self.device} in {self.precision}"
+        processes = f", in {self.team.size} processes" * (self.team.size > 1)
+        say(f"{verb} on {len(self.indices):,} images, on {where}{processes}")
 
     def _begin(self) -> None:
         self.model.encoder.fit(self.feeder.stream("encoder", self.order.fitting_batches()))
@@ -168,35 +183,52 @@ class _Trainer:
         self.run.claim(self.config, **self.facts)
         checkpoint.save(self.run, self.objective, self.optimizer, 0)
 
+    def _resume(self, step: int) -> None:
+        """Every process starts from the first one's checkpoint, even that of step 0."""
+        tensors = self.team.on_main(lambda: weights.read(self.run.checkpoint_file))
+        checkpoint.restore(self.run, tensors, self.objective, self.optimizer)
+        self.saved_step, self.log = step, lambda *_, **__: None
+        self.team.on_main(lambda: self._tidy(step))
+
+    def _tidy(self, step: int) -> None:
+        checkpoint.catch_up(self.run, self.objective, step)
+        write_card(self.run)
+        if step < self.settings.steps:
+            self.log = self.held.enter_context(logging(self.run, self.config, step))
+
     def _run_steps(self, start: int) -> None:
-        settings, began, self.saved_step = self.settings, time.monotonic(), start
-        with progress("Training", settings.steps, start) as advance, _deferred_stop() as stop:
-            batch = self._batch(start)
+        settings, began = self.settings, time.monotonic()
+        with progress("Training", settings.steps, start) as advance, deferred_stop() as stop:
+            batches = self._batches(start)
             for step in range(start, settings.steps):
                 done = step + 1
-                terms, norm = self.stepper.backward(step, batch)
-                batch = self._batch(done)  # while an accelerator is still busy with this one
+                terms, norm = self.stepper.backward(step, batches)
+                batches = self._batches(done)  # while an accelerator is still busy with these
                 self._require_finite(terms["loss"] + norm, done)
                 losses = {name: value.item() for name, value in terms.items()}
                 self.stepper.update()
                 if self._is_due(done, settings.log_every):
                     rate = settings.lr * rate_factor(settings, step)
-                    seconds = round(time.monotonic() - began, 2)
-                    self.run.log(done, **losses, lr=rate, seconds=seconds)
+                    self.log(done, **losses, lr=rate, seconds=round(time.monotonic() - began, 2))
                 if self.scored is not None and self._is_due(done, settings.score_every):
-                    self.run.log(done, **score(self.model, self.scoring, self.scored).to_dict())
-                if self._is_due(done, settings.checkpoint_every) or stop.is_set():
-                    self._checkpoint(done)
+                    self.log(done, **score_model(self.model, self.scoring, self.scored).to_dict())
+                stops = self.team.any(stop.is_set())
+                if self._is_due(done, settings.checkpoint_every) or stops:
+                    self.team.on_main(partial(self._checkpoint, done))
+                    self.saved_step = done
                 advance(1, f"loss {losses['loss']:.4g}")
-                if stop.is_set():
+                if stops:
                     say(f"Saved step {done:,}. The same command resumes from there.")
                     raise KeyboardInterrupt
 
     def _is_due(self, done: int, every: int) -> bool:
         return done % every == 0 or done == self.settings.steps
 
-    def _batch(self, step: int) -> Any:
-        return self.feeder(self.order.batch(step)) if step < self.settings.steps else None
+    def _batches(self, step: int) -> list[Batch]:
+        if step == self.settings.steps:
+            return []
+        crops = self.order.batch(step)
+        return [self.feeder(crops[rows]) for rows in self.stepper.pieces]
 
     def _checkpoint(self, done: int) -> None:
         # Scattered, since neighbours in a data set of factors look all but the same.
@@ -209,35 +241,16 @@ class _Trainer:
         masks = next(iter(output.masks.values()), None)
         is_settled = done > self.settings.warmup or done == self.settings.steps
         if is_settled and masks is not None and (symptom := collapse(masks)):
-            self.run.log(done, collapsed=symptom)
+            self.log(done, collapsed=symptom)
             warn(f"At step {done:,} the slots have collapsed: {symptom}.")
         checkpoint.save(self.run, self.objective, self.optimizer, done)
-        self.saved_step = done
+        write_card(self.run)
 
     def _require_finite(self, value: torch.Tensor, done: int) -> None:
         if not value.isfinite():
-            self.run.log(done, stopped="the loss or its gradient is NaN or infinite")
+            self.log(done, stopped="the loss or its gradient is NaN or infinite")
             raise SlotkitError(
                 f"The loss or its gradient turned NaN or infinite at step {done:,}. "
                 f"{self.run.folder} keeps its checkpoint of step {self.saved_step:,}. "
                 "Start a new run with a lower train.lr."
             )
-
-
-@contextmanager
-def _deferred_stop() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into a flag, so that the step ends and is saved. A second one stops."""
-    stop = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield stop
-        return
-
-    def on_interrupt(*_: object) -> None:
-        stop.set()
-        signal.signal(signal.SIGINT, previous)
-
-    previous = signal.signal(signal.SIGINT, on_interrupt)
-    try:
-        yield stop
-    finally:
-        signal.signal(signal.SIGINT, previous)

@@ -1,18 +1,36 @@
 """One training step: the gradients, then the update."""
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from slotkit import noise
 from slotkit.cache import Batch
-from slotkit.config import Precision
+from slotkit.config import Precision, TrainConfig
+from slotkit.errors import SlotkitError
 from slotkit.hardware import autocast
 from slotkit.parts import Part
 from slotkit.records import Tensors
+from slotkit.team import team
 from slotkit.training.objective import Objective
 from slotkit.training.optimizer import Optimizer
 from slotkit.training.replay import Replayed, is_replayable
+
+
+def own_pieces(settings: TrainConfig) -> Sequence[slice]:
+    """The rows of each batch that this process takes, in `train.accumulate` pieces."""
+    count = team().size * settings.accumulate
+    if count > settings.batch_size:
+        raise SlotkitError(
+            f"train.batch_size is the whole batch, and {settings.batch_size} images cannot be "
+            f"shared out in {count} pieces (processes × train.accumulate). Raise it."
+        )
+    cuts = (settings.batch_size * piece // count for piece in range(count + 1))
+    return team().share([slice(*ends) for ends in pairwise(cuts)])
 
 
 class Stepper:
@@ -22,25 +40,48 @@ class Stepper:
         self._objective, self._precision = objective, precision
         self._config, self._device = objective.model.config, objective.model.device
         self._parts = [module for module in objective.modules() if isinstance(module, Part)]
+        self.pieces = own_pieces(self._config.train)
         self.optimizer = Optimizer(objective, self._config.train, precision)
-        replays = self._device.type == "cuda" and is_replayable(objective)
-        self._backward = Replayed(self._gradients) if replays else self._gradients
-        self.update = Replayed(self.optimizer.step) if replays else self.optimizer.step
+        replays = self._device.type == "cuda" and len(self.pieces) == 1 and is_replayable(objective)
+        wrap: Any = Replayed if replays else lambda function: function
+        self._backward, self._clip = wrap(self._gradients), wrap(self._clipped_norm)
+        self.update = wrap(self.optimizer.step)
 
-    def backward(self, step: int, batch: Batch) -> tuple[Tensors, Tensor]:
-        """Take the gradients, and give the losses by name and the gradient's norm."""
-        # Seeded by the step, so that a resume needs no generator's state.
-        torch.manual_seed(self._config.seed + 0x9E3779B1 * (step + 1))
+    def backward(self, step: int, batches: Sequence[Batch]) -> tuple[Tensors, Tensor]:
+        """Take the gradients of a batch in its `pieces`. It gives the losses and their norm."""
         self.optimizer.set_rates(step)
         for part in self._parts:
             part.set_step(step)
-        return self._backward(batch.inputs, batch.precomputed)
+        totals: Tensors = {}
+        for rows, batch in zip(self.pieces, batches, strict=True):
+            self._rows = rows
+            # Seeded by the step, so that a resume needs no generator's state.
+            torch.manual_seed(self._config.seed + 0x9E3779B1 * (step + 1))
+            terms = self._backward(batch.inputs, batch.precomputed)
+            totals = {name: totals[name] + terms[name] for name in terms} if totals else terms
+        if team().size > 1:
+            self._add_up(totals)
+        return totals, self._clip()
 
-    def _gradients(self, inputs: Tensor, precomputed: dict[str, Tensors]) -> tuple[Tensors, Tensor]:
-        self._objective.zero_grad()
-        with autocast(self._precision, self._device):
-            loss, terms = self._objective(Batch(inputs, precomputed))
-        loss.backward()
+    def _gradients(self, inputs: Tensor, precomputed: dict[str, Tensors]) -> Tensors:
+        if self._rows == self.pieces[0]:
+            self._objective.zero_grad()
+        size = self._config.train.batch_size
+        with noise.rows_of_batch(self._rows, size):
+            with autocast(self._precision, self._device):
+                loss, terms = self._objective(Batch(inputs, precomputed))
+            terms = {name: x * (len(inputs) / size) for name, x in {"loss": loss, **terms}.items()}
+            terms["loss"].backward()
+        return {name: value.detach() for name, value in terms.items()}
+
+    def _add_up(self, totals: Tensors) -> None:
+        tensors = list(totals.values())
+        for parameter in self.optimizer.parameters:
+            if parameter.grad is None:  # another process's images may have reached it
+                parameter.grad = torch.zeros_like(parameter)
+            tensors.append(parameter.grad)
+        team().add_up(tensors)
+
+    def _clipped_norm(self) -> Tensor:
         limit = self._config.train.clip or math.inf
-        norm = nn.utils.clip_grad_norm_(self.optimizer.parameters, limit)
-        return {name: value.detach() for name, value in {"loss": loss, **terms}.items()}, norm
+        return nn.utils.clip_grad_norm_(self.optimizer.parameters, limit)

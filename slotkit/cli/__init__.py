@@ -1,0 +1,53 @@
+"""The command line. Each verb is a thin call of a public function, imported when it runs."""
+
+import io
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+
+from cyclopts import App, Parameter
+
+import slotkit
+from slotkit.cli import looking, making, measuring
+from slotkit.console import say, stderr
+
+app = App(
+    name="slotkit",
+    help="Split images into objects without labels, with slot-attention models.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+_VERBS: dict[str, Callable] = {
+    "demo": making.demo,
+    "segment": making.segment,
+    "list": looking.list_parts,
+    "show": looking.show,
+    "train": making.train,
+    "sweep": making.sweep,
+    "eval": measuring.evaluate,
+    "score": measuring.score,
+    "compare": measuring.compare,
+    "extract": making.extract,
+    "probe": measuring.probe,
+    "sample": making.sample,
+    "fid": measuring.fid,
+    "cache": looking.cache,
+}
+for place, (name, verb) in enumerate(_VERBS.items()):
+    app.command(verb, name=name, sort_key=place)
+
+
+def main(arguments: Sequence[str] | None = None, app: App = app) -> int:
+    """Run the command line, and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # TOML and JSON are UTF-8 in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", slotkit.SlotkitWarning)
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        try:
+            return app(arguments) or 0
+        except (slotkit.SlotkitError, OSError) as error:
+            stderr.quiet = False  # the mistake may be this process's alone
+            say(f"error: {error}")
+            return 1

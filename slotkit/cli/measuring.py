@@ -1,0 +1,162 @@
+"""The verbs that give figures."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import slotkit
+from slotkit.cli import tables
+from slotkit.cli.common import Override, paths_and_overrides, print_result
+
+
+def evaluate(
+    run: str,
+    /,
+    *overrides: Override,
+    data: Path | None = None,
+    split: str | None = None,
+    void: Literal["ignore", "background"] | None = None,
+    refine: bool | None = None,
+    report: Path | None = None,
+    csv: Path | None = None,
+    picture: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Score a model's masks or reconstructions.
+
+    Args:
+        run: A run, or a recipe, which is scored untrained.
+        data: The data set's folder; by default the one that the run was trained on.
+        split: The images to score; by default val.
+        void: Leave void pixels out (DINOSAUR, PSA; the default), or count them as background
+            (SPOT).
+        refine: Snap the masks to the images' edges first. The papers do not.
+        report: Also write an HTML page, with each image's masks beside its truth, worst first.
+        csv: Also write each image's scores to this file.
+        picture: Also draw a sample of the split in this PNG file.
+        json: Print one JSON object.
+    """
+    files = {"report": report, "csv": csv, "picture": picture}
+    result = slotkit.evaluate(
+        run, data, split=split, void=void, refine=refine, overrides=overrides, **files
+    )
+    print_result(result, lambda result: tables.print_scores({"score": result}), json)
+
+
+def score(
+    masks: Path,
+    /,
+    *overrides: Override,
+    data: Path | None = None,
+    like: str = "voc_blocks",
+    split: str | None = None,
+    void: Literal["ignore", "background"] | None = None,
+    frame: Literal["crop", "whole"] | None = None,
+    report: Path | None = None,
+    csv: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Score masks from any other code, by the same protocol.
+
+    Args:
+        masks: A folder with ID.png or ID.npy for each image, or an .npz file by ID.
+        data: The data set's folder. Add data=coco or data=folder if it is not VOC.
+        like: The recipe or run whose data set, protocol and metrics to take.
+        split: The images to score; by default val.
+        void: Leave void pixels out (the default), or count them as background.
+        frame: What each mask shows. By default a square one shows the centre crop, and one of
+            the image's own shape all of it.
+        report: Also write an HTML page, with each image's masks beside its truth, worst first.
+        csv: Also write each image's scores to this file.
+        json: Print one JSON object.
+    """
+    settings: dict[str, Any] = {"like": like, "split": split, "void": void, "frame": frame}
+    result = slotkit.score(masks, data, report=report, csv=csv, overrides=overrides, **settings)
+    print_result(result, lambda result: tables.print_scores({"score": result}), json)
+
+
+def compare(
+    *runs: Annotated[str, Parameter(name="RUN")],
+    data: Path | None = None,
+    format: Literal["terminal", "markdown", "latex", "csv"] = "terminal",
+    curves: Path | None = None,
+    identifiability: bool = False,
+    untrained: bool = False,
+    plot: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Score runs side by side, with the mean and spread over each config's seeds.
+
+    Args:
+        runs: Runs, folders of runs or recipes, then any KEY=VALUE changes to their configs.
+        data: The data set's folder; by default the one that they were trained on.
+        format: How to print the table.
+        curves: Draw the learning curves in this PNG file.
+        identifiability: Also measure how well slots agree between seeds and with true factors.
+        untrained: Add a row for each config as it is before training.
+        plot: Draw identifiability against compositional contrast in this PNG file.
+        json: Print one JSON object.
+    """
+    paths, overrides = paths_and_overrides(runs)
+    study = slotkit.compare(
+        paths,
+        data,
+        identifiability=identifiability,
+        untrained=untrained,
+        curves=curves,
+        plot=plot,
+        overrides=overrides,
+    )
+    if format == "terminal":
+        print_result(study, tables.print_study, json)
+    else:
+        print_result(study, lambda study: print(getattr(study, f"to_{format}")(), end=""), json)
+
+
+def probe(
+    run: str,
+    /,
+    *overrides: Override,
+    data: Path | None = None,
+    factor: tuple[str, ...] = ("shape", "angle"),
+    images: int = 10_000,
+    json: bool = False,
+) -> None:
+    """Predict a data set's factors from a model's frozen slots.
+
+    Args:
+        run: A run, or a recipe, which is probed untrained.
+        data: The data set's folder; by default the one that the run was trained on.
+        factor: A factor to predict. Repeat the flag for several.
+        images: How many training images to fit the probes on.
+        json: Print one JSON object.
+    """
+    probed = slotkit.probe(run, data, factors=factor, images=images, overrides=overrides)
+    print_result(probed, tables.print_probes, json)
+
+
+def fid(
+    run: str,
+    /,
+    *overrides: Override,
+    data: Path | None = None,
+    network: str = "inception",
+    weights: Path | None = None,
+    noise: float = 0.0,
+    json: bool = False,
+) -> None:
+    """Take Fréchet distances from real images to reconstructions (RFID) and new scenes (CFID).
+
+    Args:
+        run: A run that reconstructs images.
+        data: The data set's folder; by default the one that the run was trained on.
+        network: inception, which needs the extra fid, or a timm model.
+        weights: A local file of that timm model's weights.
+        noise: The share of each slot's standard deviation to add to its mean.
+        json: Print one JSON object.
+    """
+    distances = slotkit.fid(
+        run, data, network=network, weights=weights, noise=noise, overrides=overrides
+    )
+    print_result(distances, tables.print_distances, json)

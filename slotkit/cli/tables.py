@@ -1,0 +1,79 @@
+"""The tables that the command line prints."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console
+from rich.table import Table
+
+import slotkit
+from slotkit.catalogue import options_of
+from slotkit.console import printable
+from slotkit.markup import Sheet, with_interval
+from slotkit.registry import KINDS, installed
+
+# Wider than any table, so that no name or figure is cut short.
+_stdout = Console(markup=False, highlight=False, emoji=False, width=10_000)
+
+
+def print_sheet(sheet: Sheet) -> None:
+    table = Table(*map(printable, sheet.header), box=None, pad_edge=False)
+    for row in sheet.rows:
+        table.add_row(*map(printable, row))
+    _stdout.print(table)
+
+
+def print_parts(kinds: Sequence[str]) -> None:
+    entries = [entry for kind in kinds or KINDS for entry in installed().of_kind(kind)]
+    width = max((len(entry.name) for entry in entries), default=0)
+    for entry in entries:
+        line = f"{entry.kind:8} {entry.name:{width}}  {entry.package}  {entry.summary}"
+        print(printable(line).rstrip())
+        options = "  ".join(f"{name}={value}" for name, value in options_of(entry).items())
+        for line in textwrap.wrap(printable(options), 84, break_long_words=False):
+            print(" " * 12 + line)
+
+
+def print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
+    first = next(iter(reports.values()))
+    print(printable(f"{first.caption}; 95% intervals"))
+    rows = [
+        [source, name]
+        + [
+            with_interval(r.scores[source][name], r.intervals[source][name])
+            for r in reports.values()
+        ]
+        for source, names in first.per_image.items()
+        for name in names
+    ]
+    print_sheet(Sheet(["source", "metric", *reports], rows))
+
+
+def print_study(study: "slotkit.Study") -> None:
+    print(printable(study.legend))
+    for sheet in study.sheets():
+        print()
+        print_sheet(sheet)
+
+
+def print_distances(distances: "slotkit.Distances") -> None:
+    print(f"{distances.images:,} images on each side; features from {distances.network}")
+    values = {
+        "reconstructions (RFID)": distances.rfid,
+        "composed scenes (CFID)": distances.cfid,
+        "training images": distances.floor,
+    }
+    rows = [(name, "none" if value is None else f"{value:.2f}") for name, value in values.items()]
+    print_sheet(Sheet(("from real images to", "distance"), rows))
+
+
+def print_probes(probed: "slotkit.Probed") -> None:
+    print(", ".join(f"{count:,} {split} images" for split, count in probed.images.items()))
+    splits = list(probed.images)[1:]
+    rows = [
+        (factor, measure, name, *(f"{scores[split][measure]:.3f}" for split in splits))
+        for factor, probes in probed.scores.items()
+        for measure in probes["constant"]["val"]
+        for name, scores in probes.items()
+    ]
+    print_sheet(Sheet(("factor", "measure", "probe", *splits), rows))

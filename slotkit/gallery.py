@@ -1,0 +1,89 @@
+"""A report as one HTML page that needs no other file: the scores, then each image, worst first."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from slotkit.comparison import Comparison
+from slotkit.console import printable
+from slotkit.files import replacing
+from slotkit.images import resize_labels
+from slotkit.markup import with_interval
+from slotkit.metrics import VOID
+from slotkit.pictures import overlay, tiles
+from slotkit.registry import installed
+from slotkit.report import MASK_SOURCES, Report
+
+START = '<!doctype html>\n<meta name="generator" content="slotkit">'
+MAX_IMAGES = 5000
+_SIDE = 224
+
+
+def write(
+    path: Path, title: str, report: Report, compare: Callable[[np.ndarray], Iterator[Comparison]]
+) -> None:
+    """`compare` gives the comparisons of some rows of the report. They are streamed to the file."""
+    import jinja2  # slow to import
+
+    ranking, values = next(iter(report.columns.items()))
+    metric = installed().find("metric", ranking.rpartition(".")[2]).load()
+    rows = np.argsort(-values if getattr(metric, "is_error", False) else values, kind="stable")
+    rows = rows[:MAX_IMAGES]  # those that were skipped come last
+    pictures = (one for batch in compare(rows) for one in _pictures(batch, report))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("slotkit", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"printable": printable, "with_interval": with_interval}
+    page = environment.get_template("gallery.html").generate(
+        title=title,
+        report=report,
+        ranking=ranking,
+        shown=len(rows),
+        images=zip(rows.tolist(), pictures, strict=True),
+    )
+    with replacing(path) as file:
+        file.write(START.encode())
+        file.writelines(piece.encode() for piece in page)
+
+
+def _pictures(comparison: Comparison, report: Report) -> Iterator[dict[str, str]]:
+    """Each image's pictures by title, as data URLs. A point cloud has none."""
+    columns: dict[str, list[Image.Image]] = {}
+    if comparison.inputs.ndim == 4:
+        photos = columns["image"] = tiles(comparison.inputs, _SIDE)
+        if any(map(report.per_image.get, MASK_SOURCES)):
+            if (truth := comparison.truth.instances) is not None:
+                columns["truth"] = list(map(_truth, photos, truth))
+            for source, labels in comparison.labels.items():
+                columns[source] = list(map(overlay, photos, map(_small, labels)))
+        if "reconstruction" in report.per_image:
+            columns["reconstruction"] = tiles(comparison.reconstruction, _SIDE)
+    for row in range(len(comparison.indices)):
+        yield {title: _data_url(pictures[row]) for title, pictures in columns.items()}
+
+
+def _truth(photo: Image.Image, labels: Tensor) -> Image.Image:
+    """Objects in colour on a dark background, and void in white."""
+    picture = np.array(overlay(photo, _small(labels)))
+    background, void = (_small(labels == label) > 0 for label in (0, VOID))
+    picture[background] = np.asarray(photo.convert("L"))[background, None] // 3
+    picture[void] = 255
+    return Image.fromarray(picture)
+
+
+def _small(labels: Tensor) -> np.ndarray:
+    return resize_labels(labels.byte().numpy(force=True), (_SIDE, _SIDE))
+
+
+def _data_url(picture: Image.Image) -> str:
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=75)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,70 @@
+"""Scoring masks that other code made, by the protocol that slotkit's own models are held to."""
+
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+
+import torch
+
+from slotkit import options
+from slotkit.comparison import Comparison, LabelComparison
+from slotkit.config import Source, Void
+from slotkit.console import progress
+from slotkit.errors import SlotkitError
+from slotkit.inference import changes_of
+from slotkit.mask_files import Frame, MaskFiles
+from slotkit.recipes import Overrides
+from slotkit.report import Report
+from slotkit.saving import locate
+from slotkit.splits import open_dataset
+from slotkit.tally import Outputs, tally
+from slotkit.team import team
+
+
+def score(
+    masks: str | PathLike[str],
+    data: str | PathLike[str] | None = None,
+    *,
+    like: Source = "voc_blocks",
+    split: str | None = None,
+    void: Void | None = None,
+    frame: Frame | None = None,
+    report: str | PathLike[str] | None = None,
+    csv: str | PathLike[str] | None = None,
+    overrides: Overrides = (),
+) -> Report:
+    """Score masks from any other code. The report's one source is `masks`.
+
+    Args:
+        masks: A folder with `ID.png` or `ID.npy` for each image, or an `.npz` file by ID. Each is
+            integer labels `H W`, or soft masks `K h w`.
+        data: The data set's folder.
+        like: The recipe or run whose data set, protocol and metrics to take.
+        split: `eval.split`, by default `"val"`.
+        void: `eval.void`, by default `"ignore"`.
+        frame: What each mask shows: the centre `"crop"`, or the `"whole"` image. By default a
+            square mask shows the crop, and one of the image's own shape all of it.
+        report: An HTML file for the scores and each image's masks, worst first.
+        csv: A file for each image's scores.
+        overrides: Other changes to the config, such as `["data=coco"]`.
+    """
+    outputs, frame = Outputs.checked(report, csv), options.conform(frame, Frame | None, "frame")
+    config, _ = locate(like, changes_of(overrides, data, {"eval.split": split, "eval.void": void}))
+    settings = config.eval
+    if settings.refine:
+        raise SlotkitError("score takes masks as they are. Set eval.refine=false.")
+    dataset = open_dataset(config, settings.split)
+    files = MaskFiles(Path(masks).expanduser(), dataset, dataset.subset(settings.images), frame)
+
+    def compare(indices: Sequence[int], label: str) -> Iterator[Comparison]:
+        with progress(label, len(indices)) as advance:
+            for start in range(0, len(indices), settings.batch_size):
+                chunk = indices[start : start + settings.batch_size]
+                labels = torch.stack([files.labels(index, settings.mask_size) for index in chunk])
+                yield LabelComparison(dataset, chunk, settings, labels)
+                advance(len(chunk))
+
+    result = tally(config, dataset, compare, None, ["masks"])
+    if team().is_main:
+        outputs.write(result, str(masks), config, dataset, compare)
+    return result

@@ -1,0 +1,141 @@
+"""Training a grid of configs, each as a run of its own."""
+
+import hashlib
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from slotkit.config import Config, Source, read_config
+from slotkit.console import say
+from slotkit.errors import SlotkitError
+from slotkit.inference import changes_of, open_subject
+from slotkit.recipes import Overrides, parse_grid
+from slotkit.runs import Run, runs_in
+from slotkit.team import team
+from slotkit.training import train
+
+MAX_RUNS = 10_000
+_LONGEST_NAME = 120
+
+
+@attrs.frozen(eq=False)
+class Swept:
+    """The result of [`sweep`][slotkit.sweep].
+
+    Attributes:
+        runs: The folders of the finished runs, ready for [`compare`][slotkit.compare].
+        failed: The others, with the reason for each.
+    """
+
+    runs: list[Path]
+    failed: dict[Path, str]
+
+
+def sweep(
+    source: Source,
+    grid: Mapping[str, Iterable[Any]] | Sequence[str],
+    data: str | PathLike[str] | None = None,
+    *,
+    out: str | PathLike[str],
+    overrides: Overrides = (),
+) -> Swept:
+    """Train every combination of some settings. A run that fails does not stop the rest.
+
+    The same call resumes, and a wider grid trains only the runs that `out` lacks.
+
+    Args:
+        source: A recipe, or a config file or dict.
+        grid: Values by key, as `{"model.grouper": ["sa", "psa"], "seed": range(3)}`; or as on
+            the command line, `["model.grouper=sa,psa", "seed=0,1,2"]`.
+        data: The data set's folder.
+        out: The folder for the runs, each named after its settings.
+        overrides: Changes for every run.
+    """
+    out, common = Path(out).expanduser(), changes_of(overrides, data)
+    if Run(out).exists():
+        raise SlotkitError(f"{out} is a run. Choose another folder for the sweep.")
+    points, configs, failed = _points(parse_grid(grid)), {}, {}
+    earlier = team().on_main(lambda: _earlier_runs(out))
+    for name, point in points.items():
+        try:
+            config = read_config(source, common | point)
+            configs[earlier.setdefault(_key(config), out / name)] = config
+        except SlotkitError as error:
+            failed[out / name] = str(error)
+    if not configs:
+        raise SlotkitError(next(iter(failed.values())))
+    for folder, reason in failed.items():
+        say(f"{folder} cannot run: {reason}")
+
+    for number, (folder, config) in enumerate(configs.items(), 1):
+        say(f"Run {number} of {len(configs)}: {folder}")
+        try:
+            _complete(config, folder)
+        except Exception as error:  # a user's own part may fail in any way
+            is_named = isinstance(error, SlotkitError)
+            if team().size > 1 and not is_named:  # the other processes do not know of it
+                raise
+            failed[folder] = str(error) if is_named else repr(error)
+            say(f"{folder} failed: {failed[folder]}")
+    return Swept([folder for folder in configs if folder not in failed], failed)
+
+
+def _complete(config: Config, folder: Path) -> None:
+    if config.train.steps:
+        train(config, out=folder)
+    else:
+        team().on_main(lambda: open_subject(config, {}).model.save(folder))
+
+
+def _points(grid: dict[str, list[Any]]) -> dict[str, dict[str, Any]]:
+    """Each combination by its folder's name. Seeds vary fastest, and end the name."""
+    keys = sorted(grid, key=lambda key: key == "seed")
+    combinations = list(itertools.islice(itertools.product(*map(grid.get, keys)), MAX_RUNS + 1))  # type: ignore[arg-type]
+    if len(combinations) > MAX_RUNS:
+        raise SlotkitError(f"A sweep takes up to {MAX_RUNS:,} runs. Split the grid.")
+    varied = [key for key in keys if len(grid[key]) > 1 or key == "seed"]
+    endings = Counter(key.rpartition(".")[2] for key in varied)
+    labels = {key: key if endings[end := key.rpartition(".")[2]] > 1 else end for key in varied}
+    points: dict[str, dict[str, Any]] = {}
+    for values in combinations:
+        point = dict(zip(keys, values, strict=True))
+        name = ",".join(_piece(labels[key], point[key]) for key in varied) or "run"
+        if len(name) > _LONGEST_NAME:
+            start, _, end = name.rpartition(",")
+            name = f"{start[:60]}-{_hash(start)},{end}"
+        points[name] = point
+    return points
+
+
+def _piece(label: str, value: Any) -> str:
+    """`label=value` in signs that any disk and shell takes, and apart from other values."""
+    text = f"{label}={value}"
+    if re.fullmatch(r"[\w.=+-]{1,48}", text, re.ASCII):
+        return text
+    plain = re.sub(r"[^\w.=+-]+", "_", f"{label}={str(value)[-24:]}", flags=re.ASCII)
+    return f"{plain[:40]}-{_hash(text)}"
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+
+
+def _key(config: Config) -> str:
+    return json.dumps([config.essence(), config.data.get("root")], sort_keys=True, default=str)
+
+
+def _earlier_runs(out: Path) -> dict[str, Path]:
+    """By config, since a wider grid would give the same run another name."""
+    found = {}
+    for folder in runs_in(out):
+        with suppress(SlotkitError):
+            found[_key(Run(folder).config())] = folder
+    return found

@@ -1,0 +1,96 @@
+"""The processes that a launcher such as `torchrun` started. Alone, a process is a team of one."""
+
+import atexit
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import attrs
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from slotkit.console import stderr
+from slotkit.errors import SlotkitError
+from slotkit.hardware import best_device
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class Team:
+    """Every process must make the same calls on it, in the same order."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This process's stretch of `items`, which may be empty. None is padded or dropped."""
+        return items[
+            len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size
+        ]
+
+    def shares_of_disk_work(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
+        """A share among all processes, then one among this machine's, if its disk is its own."""
+        yield self.share(items)
+        if self.local_size < self.size:
+            yield items[self.local_rank :: self.local_size]
+
+    def each(self, work: Callable[[], T]) -> list[T]:
+        """Every process's result. One's mistake is raised in all, so that none waits for it."""
+        if self.size == 1:
+            return [work()]
+        try:
+            outcome: Any = work()
+        except (SlotkitError, OSError) as error:
+            outcome = SlotkitError(str(error))
+        outcomes: list[Any] = [None] * self.size
+        dist.all_gather_object(outcomes, outcome)
+        for outcome in outcomes:
+            if isinstance(outcome, SlotkitError):
+                raise outcome
+        return outcomes
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """The result of `work`, which only the first process does."""
+        return self.each(work if self.is_main else lambda: None)[0]  # type: ignore[return-value]
+
+    def any(self, flag: bool) -> bool:
+        if self.size == 1:
+            return flag
+        count = torch.tensor(float(flag), device=best_device())
+        self.add_up([count])
+        return bool(count)
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor by its sum over the processes, in one message."""
+        if self.size > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            dist.all_reduce(flat)
+            pieces = flat.split([tensor.numel() for tensor in tensors])
+            torch._foreach_copy_(
+                list(tensors), [p.view_as(t) for p, t in zip(pieces, tensors, strict=True)]
+            )
+
+
+@functools.cache
+def team() -> Team:
+    """Join the others, and take this process's own device. Only the first one speaks."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+        return Team()
+    from accelerate import PartialState  # slow to import
+
+    is_ours = not dist.is_initialized()
+    state = PartialState(cpu=best_device().type == "cpu")
+    if is_ours:
+        atexit.register(state.destroy_process_group)
+    stderr.quiet = not state.is_main_process
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", state.num_processes))
+    return Team(state.process_index, state.num_processes, state.local_process_index, local_size)

@@ -1,0 +1,26 @@
+"""Letting a step end, and be saved, when the user or a scheduler stops a run."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def deferred_stop() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C or SIGTERM into a flag. A second one stops at once."""
+    stop = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield stop
+        return
+
+    def on_signal(number: int, _: object) -> None:
+        stop.set()
+        signal.signal(number, previous[number])
+
+    previous: dict = {n: signal.signal(n, on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
