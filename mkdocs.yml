@@ -7,18 +7,24 @@ theme:
 nav:
   - Getting started: index.md
   - Segment your photos: segment.md
+  - From an idea to a table: tutorial.md
   - Concepts: concepts.md
   - mBO on Pascal VOC: voc.md
   - Results on VOC: results.md
+  - Sweeps and tables: sweeps.md
+  - Reports, scores and slots: scoring.md
   - Compositional generalisation: generalisation.md
   - Identifiability: identifiability.md
   - Generating scenes: generation.md
   - The papers' experiments: papers.md
   - Data sets: datasets.md
   - Write a grouper: write-a-grouper.md
+  - Add any other part: other-parts.md
+  - Troubleshooting: troubleshooting.md
   - Configuration: configuration.md
   - Parts: parts.md
   - Runs and the cache: runs.md
+  - Several processes: scaling.md
   - Performance: performance.md
   - API: api.md
   - Contributing: contributing.md

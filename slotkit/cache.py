@@ -158,7 +158,7 @@ class Feeder:
             entries[_INPUTS] = {_INPUTS: self._moved(self._dataset.inputs(indices, views))}
         if pending := [name for name in stages if name not in entries]:
             images = as_floats(entries[_INPUTS][_INPUTS])
-            shared: dict[Any, Any] = {}
+            shared: dict[Any, Any] = {"precision": self._precision}
             for name in entries.keys() & self._stages.keys():
                 self._stages[name].share(entries[name], images, shared)
             with autocast(self._precision, self._device):

@@ -14,7 +14,7 @@ from slotkit.options import Count, NonNegative, Positive, Side, Whole
 from slotkit.recipes import Overrides, layered
 from slotkit.registry import installed
 
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "int8"]
 Void = Literal["ignore", "background"]
 Table = dict[str, Any]
 SlotCount = Annotated[int, Field(ge=1, le=254)]  # labels are bytes, and 255 is void

@@ -26,16 +26,20 @@ def spare_memory(device: torch.device) -> int:
 
 
 def choose_precision(wanted: Precision, device: torch.device) -> Precision:
-    """bfloat16 only where the hardware has it: emulated, it is slower than float32."""
+    """bfloat16 only where the hardware has it: emulated, it is slower than float32.
+
+    Other x86 processors take int8, which only a frozen ViT uses. The rest is then in float32.
+    """
+    has_int8 = device.type == "cpu" and torch.cpu._is_avx2_supported()
     if wanted != "auto":
-        return wanted
+        return "float32" if wanted == "int8" and not has_int8 else wanted
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device.type == "cpu" and (
             torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
         )
-    return "bfloat16" if native else "float32"
+    return "bfloat16" if native else "int8" if has_int8 else "float32"
 
 
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:

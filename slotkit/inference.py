@@ -12,7 +12,7 @@ from slotkit.config import Config, Source, read_config
 from slotkit.console import progress, say
 from slotkit.data import Dataset
 from slotkit.errors import SlotkitError, warn
-from slotkit.hardware import best_device, choose_precision
+from slotkit.hardware import best_device, choose_precision, reuse_memory
 from slotkit.model import Model
 from slotkit.order import Order
 from slotkit.recipes import Overrides, parse_overrides
@@ -46,6 +46,7 @@ def changes_of(
 def open_subject(source: Source | Model, changes: Mapping[str, Any]) -> Subject:
     """A run's model on the best device; a recipe's, untrained; or a built one, where it is."""
     team()  # which picks this process's device
+    reuse_memory()
     if isinstance(source, Model):
         source.require_float32()
         config = read_config(source.config, changes)

@@ -55,7 +55,7 @@ class Precomputing(Part):
         Args:
             images: `B 3 H W`.
             shared: Lives for this batch. Parts with one backbone leave its work here, so that
-                it runs once.
+                it runs once. It may name the `"precision"`, for a stage that can run in int8.
         """
         return {}
 

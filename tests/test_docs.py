@@ -1,4 +1,4 @@
-"""The docs' examples run, their commands are valid, and the wheel stands alone."""
+"""The docs' examples run, so do their commands, and the wheel stands alone."""
 
 import os
 import re
@@ -13,12 +13,14 @@ import attrs
 import pytest
 
 import slotkit
-from slotkit.cli import app
+from reader import Reader
 from slotkit.config import EvalConfig, ModelConfig, TrainConfig
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
-PAGES = "\n".join(path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+FILES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = "\n".join(path.read_text("utf-8") for path in FILES)
+BLOCK = re.compile(r"^```(sh|python)[^\n]*\n(.*?)^```", re.M | re.S)
 pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
 
 
@@ -29,6 +31,8 @@ def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, 
 
     arguments, printed = {
         "build_a_model.py": ([], "[4, 6, 32, 32]"),
+        "every_kind_of_part.py": ([], "'segments': "),
+        "own_loop.py": ([], "[2, 4, 7, 7]"),
         "grouper_in_a_script.py": ([], "one_look"),
         "pentomino_study.py": (["train.steps=1", "eval.images=4"], "six_shapes test"),
         "point_clouds.py": (["train.steps=2", "data.clouds=40"], "untrained smcc"),
@@ -58,24 +62,16 @@ def test_the_example_configs_change_one_thing_each():
 
 
 @pytest.mark.parametrize(
-    "command",
-    sorted(
-        set(
-            re.findall(
-                r"^slotkit ((?:show|train|eval|segment|probe|compare|sample|fid) .*)$", PAGES, re.M
-            )
-        )
-    ),
+    "page", [p for p in FILES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.stem
 )
-def test_each_documented_command_parses_and_its_config_is_valid(command, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    monkeypatch.syspath_prepend(EXAMPLES / "slotkit_softmax")
-    slotkit.register("grouper", "softmax")("slotkit_softmax.grouper:Softmax")
-    words = shlex.split(command, comments=True)
-    verb, bound, _ = app.parse_args(words, exit_on_error=False)
-    assert verb.__name__.startswith(words[0])
-    if words[0] not in ("segment", "compare") and not words[1].startswith("runs/"):
-        slotkit.read_config(bound.args[0], bound.args[1:])
+def test_each_pages_commands_and_code_run_in_order(page, shrink, voc, cli, monkeypatch):
+    reader = Reader(shrink, voc, cli, monkeypatch)
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "sh":
+            for line in code.splitlines():
+                reader.run(shlex.split(line, comments=True))
+        elif not code.startswith("--8<--"):  # those are examples, which run above
+            exec(code, {})
 
 
 def test_the_docs_name_every_config_key_and_part():

@@ -13,6 +13,7 @@ from torch import Tensor
 import slotkit
 from slotkit.images import check_images
 from slotkit.layers import Frozen
+from slotkit_encoders.int8 import edits, in_int8
 
 
 class Backbone(Frozen):
@@ -56,18 +57,18 @@ class Backbone(Frozen):
             self.grid(*images.shape[2:])
             patches = vit.patch_embed((images - self.mean) / self.std)
             shared[key] = (images, [vit.norm_pre(vit._pos_embed(patches))])  # holds the id's owner
-        states = shared[key][1]
+        states, is_int8 = shared[key][1], shared.get("precision") == "int8" and images.is_cpu
         while len(states) <= block:
-            states.append(vit.blocks[len(states) - 1](states[-1]))
+            layer = vit.blocks[len(states) - 1]
+            states.append((in_int8(layer) if is_int8 else layer)(states[-1]))
         return states[block]
 
     @property
     def digest(self) -> str:
         """A hash of the weights themselves, since a name or a path may come to mean others."""
-        edits = tuple((p.data_ptr(), p.is_inference() or p._version) for p in self.parameters())
-        if edits not in self._digests:
-            self._digests = {edits: self._hash()}
-        return self._digests[edits]
+        if (state := edits(self)) not in self._digests:
+            self._digests = {state: self._hash()}
+        return self._digests[state]
 
     def _hash(self) -> str:
         hasher = hashlib.sha256(repr((self.source[0], self.mean, self.std)).encode())

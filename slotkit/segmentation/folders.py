@@ -15,7 +15,7 @@ from torch import Tensor
 from slotkit import images
 from slotkit.console import progress
 from slotkit.errors import SlotkitError, warn
-from slotkit.hardware import best_device
+from slotkit.hardware import best_device, reuse_memory
 from slotkit.pictures import overlay, palette_image, save_picture
 from slotkit.recipes import Overrides
 from slotkit.segmentation.naming import Destination, destinations, list_photos
@@ -74,6 +74,7 @@ def segment(
         model = load(model, overrides).to(best_device())
     elif overrides:
         raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.load.")
+    reuse_memory()
     segmenter = Segmenter(model, num_slots, refine)
     out.mkdir(parents=True, exist_ok=True)
 

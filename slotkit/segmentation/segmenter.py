@@ -71,7 +71,7 @@ class Segmenter:
                 inputs = images.as_floats(torch.stack([p.inputs for p in batch]).to(model.device))
                 inputs = inputs.to(model.dtype)
                 with autocast(self._precision, model.device):
-                    frozen = model.encoder.precompute(inputs, {})
+                    frozen = model.encoder.precompute(inputs, {"precision": self._precision})
                 for photo, masks in zip(batch, self._masks(inputs, frozen).split(1), strict=True):
                     if self._refiner is not None:
                         detail = images.as_floats(photo.detail.to(model.device))

@@ -94,7 +94,7 @@ class _Trainer:
         self.order = Order(self.dataset, self.settings, config.seed)
         self.indices = self.order.indices
         self.facts = self._facts()
-        self.precision = self.facts["precision"]
+        self.precision = choose_precision(self.facts["precision"], self.device)
         self.scoring = read_config(config, {"eval.split": self.settings.score_split})
         self.scored = None
         if self.settings.score_every:

@@ -64,7 +64,8 @@ class Optimizer:
                 capturable=device.type == "cuda",
             )
         if muon:
-            self._optimizers["muon"] = Muon(muon, settings.weight_decay, getattr(torch, precision))
+            dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+            self._optimizers["muon"] = Muon(muon, settings.weight_decay, dtype)
 
     def set_rates(self, step: int) -> None:
         for optimizer in self._optimizers.values():

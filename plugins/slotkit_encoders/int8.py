@@ -1,0 +1,54 @@
+"""A frozen block whose linear layers multiply 8-bit integers, at twice the rate of floats."""
+
+import copy
+import weakref
+
+import torch
+from torch import Tensor, nn
+
+# Without VNNI, a processor adds pairs of products in 16 bits, which 8-bit weights could overflow.
+_WEIGHT_LEVELS = 63
+
+# Kept outside the model, since packed weights can be neither copied nor saved.
+_twins: weakref.WeakKeyDictionary[nn.Module, tuple] = weakref.WeakKeyDictionary()
+
+
+def in_int8(block: nn.Module) -> nn.Module:
+    """The block's twin, which is made on first use, and again if its weights change."""
+    if block not in _twins or _twins[block][0] != edits(block):
+        linears = {id(m): Int8Linear(m) for m in block.modules() if isinstance(m, nn.Linear)}
+        _twins[block] = edits(block), copy.deepcopy(block, memo=linears)
+    return _twins[block][1]
+
+
+def edits(module: nn.Module) -> tuple:
+    """A value that changes when a weight is replaced or written to."""
+    return tuple((p.data_ptr(), p.is_inference() or p._version) for p in module.parameters())
+
+
+class Int8Linear(nn.Module):
+    """Each token has its own range and each output its own scale, so no batch affects a result."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        weight = linear.weight.detach()
+        self.scales = weight.abs().amax(dim=1).clamp_min(1e-12) / _WEIGHT_LEVELS
+        levels = (weight / self.scales[:, None]).round_()
+        self.packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
+        self.zeros = torch.zeros(len(weight), dtype=torch.long)
+        bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
+        self.offsets = torch.stack([levels.sum(dim=1) * self.scales, bias])
+
+    def forward(self, values: Tensor) -> Tensor:
+        rows = values.flatten(0, -2)
+        low = rows.amin(dim=1, keepdim=True)
+        step = (rows.amax(dim=1, keepdim=True) - low).clamp_min_(1e-6) / 254
+        low = (low / step).floor_() * step  # most values are near 0, so it must be a level
+        levels = (rows - (low - step / 2)).div_(step).to(torch.int16).to(torch.uint8)
+        products = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32,
+            "none", [], "",
+        )  # fmt: skip
+        # W(step · levels + low) + b
+        torch.addcmul(self.offsets[1], products, step, out=products).addcmul_(low, self.offsets[0])
+        return products.unflatten(0, values.shape[:-1])

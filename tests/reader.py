@@ -1,0 +1,84 @@
+"""Someone who types the docs' commands, with small data and shrunken recipes."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import archives
+import slotkit
+from slotkit import recipes
+from slotkit.registry import installed
+
+ROOT = Path(__file__).parents[1]
+ARCHIVES = {
+    "dsprites.npz": "dsprites",
+    "3dshapes.h5": "shapes3d",
+    "clevr_with_masks_train.tfrecords": "clevr",
+}
+SMALLER = {
+    "train.steps=14000": "train.steps=2",
+    "eval.images=300": "eval.images=20",
+    "vit_small_patch16_224.dino": "test_vit",
+}
+MORE = {"probe": ["--images", "200"], "sample": ["--count", "2"]}
+
+
+class Reader:
+    def __init__(self, shrink, voc, cli, monkeypatch):
+        self._cli, self._monkeypatch, self._voc = cli, monkeypatch, voc
+        self._shrink, self._locate = shrink, recipes._locate
+        self._weights = shrink("voc_kmeans")["model.encoder.weights"]
+        self._small = functools.cache(self._shrunk)
+        monkeypatch.setattr(recipes, "_locate", self._locate_small)
+
+        shutil.copytree(voc.parent, "VOCdevkit")
+        shutil.copytree(voc / "JPEGImages", "holiday")
+        shutil.copy(voc / "JPEGImages/val_0.jpg", "photo.jpg")
+        archives.write_coco(Path("coco"), voc)
+        for folder in ("docs", "examples"):
+            Path(folder).symlink_to(ROOT / folder)
+        for folder, source in {"images": "JPEGImages", "masks": "SegmentationObject"}.items():
+            shutil.copytree(voc / source, f"mine/val/{folder}", ignore=shutil.ignore_patterns("t*"))
+        shutil.copytree(voc / "JPEGImages", "mine/train/images")
+
+    def _locate_small(self, source, folder):
+        return self._small(source) if recipes.is_recipe(source) else self._locate(source, folder)
+
+    def _shrunk(self, recipe):
+        with self._monkeypatch.context() as patch:
+            patch.setattr(recipes, "_locate", self._locate)
+            changes = self._shrink(recipe) | {"eval.images": 40, "eval.mask_size": 32}
+            changes.pop("data.root", None)
+            path = Path(f"{recipe}.small.toml").resolve()
+            path.write_text(slotkit.read_config(recipe, changes).to_toml())
+        return path
+
+    def run(self, words):
+        for name in ARCHIVES.keys() & words:
+            archives.WRITERS[ARCHIVES[name]][1](Path(name))
+        match words:
+            case ["slotkit", verb, *rest]:
+                rest = [SMALLER.get(word, word) for word in rest] + MORE.get(verb, [])
+                status, _, errors = self._cli(
+                    verb, *rest, *["--weights", self._weights] * (verb == "fid")
+                )
+                assert status == 0, errors
+            case ["torchrun", *rest]:
+                rest = [self._small(word) if recipes.is_recipe(word) else word for word in rest]
+                command = [sys.executable, "-m", "torch.distributed.run", *rest]
+                subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
+            case [
+                "pip",
+                "install",
+                *_,
+                "./examples/slotkit_softmax",
+            ]:  # the wheel's test installs it
+                self._monkeypatch.syspath_prepend(ROOT / words[-1])
+                __import__("slotkit_softmax").slotkit_register(installed())
+            case ["python", script, *_]:  # tests are never timed
+                compile((ROOT / script).read_text("utf-8"), script, "exec")
+            case _:  # CI itself installs the project, and runs the README's test command
+                assert "install" in words, words
