@@ -1,13 +1,28 @@
 """What the benchmarks share: a race between sides that alternate in one process."""
 
+import ctypes
+import re
 import statistics
 import time
+from pathlib import Path
 
+import attrs
 import torch
 
 from slotkit.hardware import best_device
 
 DEVICE = best_device()
+
+
+@attrs.frozen
+class Race:
+    """A row of the table of targets. Both sides are functions of nothing."""
+
+    work: str
+    baseline: str
+    target: float | None
+    ours: object
+    theirs: object
 
 
 def machine():
@@ -17,7 +32,7 @@ def machine():
     return f"{processor}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
-def race(*sides, rounds=7, calls=None):
+def race(*sides, rounds=5, calls=None):
     """Each side's median time for a call, in milliseconds. The first round only warms up."""
     calls = calls or (1 if DEVICE.type == "cpu" else 10)
     times = [[] for _ in sides]
@@ -30,3 +45,21 @@ def race(*sides, rounds=7, calls=None):
                 torch.accelerator.synchronize()
             taken.append((time.perf_counter() - start) / calls)
     return [1000 * statistics.median(taken[1:]) for taken in times]
+
+
+def peak_megabytes(side):
+    """How far one call raises the card's memory, or on Linux the process's."""
+    if DEVICE.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        side()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _peak_kilobytes()
+    side()
+    return (_peak_kilobytes() - before) / 1e3
+
+
+def _peak_kilobytes():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

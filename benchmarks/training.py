@@ -1,6 +1,4 @@
-"""Time a training step of the papers' VOC models beside the plain ones.
-
-    python benchmarks/training.py [BATCH_SIZE] [KEY=VALUE ...]
+"""The frozen encoder, and a training step of the papers' VOC models, beside the plain ones.
 
 The ViT's weights and the images are random, which changes no time and needs no download. The plain
 model runs its encoder at every step, as the papers' code does; slotkit reads cached tokens.
@@ -8,21 +6,25 @@ model runs its encoder at every step, as the papers' code does; slotkit reads ca
 
 import itertools
 import os
-import sys
-import tempfile
 from pathlib import Path
 
 import safetensors.torch
 import timm
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import slotkit
 from plain import plain_step
 from slotkit.cache import Feeder
-from slotkit.hardware import choose_precision, spare_memory
+from slotkit.hardware import autocast, choose_precision, spare_memory
 from slotkit.training.objective import Objective
 from slotkit.training.stepper import Stepper
-from timing import DEVICE, machine, race
+from timing import DEVICE, Race, race
+
+VIT = "vit_base_patch16_224.dino"
+BATCH_SIZE = 8 if DEVICE.type == "cpu" else 64
+PRECISION = choose_precision("auto", DEVICE)
+FLOATS = "bfloat16" if PRECISION == "bfloat16" else "float32"
 
 
 class Noise(slotkit.Dataset):
@@ -34,16 +36,24 @@ class Noise(slotkit.Dataset):
         return self.images[list(indices)]
 
 
-def slotkit_step(config, dataset, precision):
+def prepare(folder):
+    """An empty cache, and a file of ViT weights."""
+    os.environ["SLOTKIT_CACHE"], weights = folder, Path(folder, "vit.safetensors")
+    safetensors.torch.save_file(timm.create_model(VIT).state_dict(), weights)
+    return weights
+
+
+def slotkit_step(recipe, changes, dataset):
+    config = slotkit.read_config(recipe, changes | {"train.batch_size": len(dataset)})
     objective = Objective(slotkit.Model(config)).to(DEVICE)
     room = spare_memory(DEVICE)
-    feeder = Feeder(dataset, objective.stages(), precision, DEVICE, keep=True, room=room)
+    feeder = Feeder(dataset, objective.stages(), PRECISION, DEVICE, keep=True, room=room)
     crops = [(index, 0) for index in range(len(dataset))]
     feeder.fill(crops)
-    stepper, steps, batches = Stepper(objective, precision), itertools.count(), [feeder(crops)]
+    stepper, steps, batches = Stepper(objective, PRECISION), itertools.count(), [feeder(crops)]
 
     def step():
-        losses, _ = stepper.backward(next(steps), batches.pop())
+        losses, _ = stepper.backward(next(steps), [batches.pop()])
         batches.append(feeder(crops))
         losses["loss"].item()
         stepper.update()
@@ -51,32 +61,48 @@ def slotkit_step(config, dataset, precision):
     return step
 
 
-def main(folder, batch_size=None, *overrides):
-    os.environ["SLOTKIT_CACHE"], weights = folder, Path(folder, "vit.safetensors")
-    safetensors.torch.save_file(
-        timm.create_model("vit_base_patch16_224.dino").state_dict(), weights
-    )
-    dataset = Noise(int(batch_size or (8 if DEVICE.type == "cpu" else 64)))
-    images, best = (dataset.images / 255).to(DEVICE), choose_precision("auto", DEVICE)
-    precisions = sorted({"float32", best}, reverse=True)
-    print(f"{machine()}, batches of {len(dataset)}; images a second\n")
-    print(f"| Model | slotkit, {best} |", *(f"Plain, {precision} |" for precision in precisions))
-    print("|---|--:|" + "--:|" * len(precisions))
+def step_races(weights):
+    dataset = Noise(BATCH_SIZE)
+    images = (dataset.images / 255).to(DEVICE)
+    target = 10 if DEVICE.type == "cuda" else 5 if FLOATS == "bfloat16" else 2
+    # The target on a processor with bfloat16 is against the papers' code, which has none.
+    plain = "float32" if DEVICE.type == "cpu" else FLOATS
     for (recipe, grouper), decoder in itertools.product(
         {"voc_dinosaur": "sa", "voc_psa": "psa_proj"}.items(), ("transformer", "mlp")
     ):
-        changes = [f"model.decoder={decoder}", f"model.encoder.weights={weights}", *overrides]
-        ours, *theirs = race(
-            slotkit_step(slotkit.read_config(recipe, changes), dataset, best),
-            *(plain_step(grouper, decoder, images, precision) for precision in precisions),
-            rounds=3,
-        )
-        cells = [f"{1000 * len(dataset) / time:,.1f} ({time / ours:.1f}×) |" for time in theirs]
-        print(
-            f"| `{recipe}`, `{decoder}` | {1000 * len(dataset) / ours:,.1f} |", *cells, flush=True
+        changes = {"model.decoder": decoder, "model.encoder.weights": weights}
+        yield Race(
+            f"A step of `{recipe}`, `{decoder}`, {FLOATS}",
+            f"plain torch, {plain}",
+            target,
+            slotkit_step(recipe, changes, dataset),
+            plain_step(grouper, decoder, images, plain),
         )
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(scratch, *sys.argv[1:])
+def encoder_races(weights):
+    images, vit = torch.rand(BATCH_SIZE, 3, 224, 224, device=DEVICE), timm.create_model(VIT)
+    theirs = torch.no_grad()(lambda vit=vit.to(DEVICE).eval(): vit.forward_features(images))  # noqa: B008
+    for recipe, key in {"voc_dinosaur": "encoder", "voc_psa_quick": "encoder.inner"}.items():
+        model = slotkit.Model(slotkit.read_config(recipe, {f"model.{key}.weights": weights}))
+
+        @torch.no_grad()
+        def ours(encoder=model.to(DEVICE).get_submodule(key)):  # noqa: B008
+            with autocast(PRECISION, DEVICE):
+                encoder.precompute(images, {"precision": PRECISION})
+
+        yield Race(f"The ViT of `{recipe}`, {PRECISION}", "timm, float32", 2, ours, theirs)
+
+
+def product_rates(weights):
+    """The operations a second of a step of 64 images, by decoder, and of one large product."""
+    dataset, side = Noise(64), 2048 if DEVICE.type == "cpu" else 8192
+    matrix = torch.randn(side, side, device=DEVICE, dtype=getattr(torch, FLOATS))
+    for decoder in ("transformer", "mlp"):
+        step = slotkit_step(
+            "voc_psa", {"model.decoder": decoder, "model.encoder.weights": weights}, dataset
+        )
+        with FlopCounterMode(display=False) as counter:
+            step()
+        ours, best = race(step, lambda: matrix @ matrix, rounds=1 if DEVICE.type == "cpu" else 5)
+        yield decoder, 1000 * counter.get_total_flops() / ours, 1000 * 2 * side**3 / best

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from slotkit.console import progress, say
     from slotkit.data import Dataset, Truth
     from slotkit.evaluation import evaluate
-    from slotkit.extraction import extract
+    from slotkit.extraction import Extracted, extract
     from slotkit.generation.frechet import Distances, fid
     from slotkit.generation.posterior import AggregatePosterior
     from slotkit.generation.sampling import aggregate_posterior, sample
@@ -53,7 +53,7 @@ _NAMES_BY_MODULE = {
     "comparison": ("Comparison",),
     "comparing": ("compare",),
     "evaluation": ("evaluate",),
-    "extraction": ("extract",),
+    "extraction": ("Extracted", "extract"),
     "report": ("Report",),
     "scoring": ("score",),
     "storage": ("cache_folder", "cache_size", "clear_cache"),
@@ -83,6 +83,7 @@ __all__ = [
     "Decoding",
     "Distances",
     "Encoder",
+    "Extracted",
     "Features",
     "Grouper",
     "Grouping",

@@ -23,7 +23,6 @@ from slotkit.images import as_floats
 from slotkit.parts import Precomputing
 from slotkit.records import Tensors
 from slotkit.storage import announce, cache_folder
-from slotkit.team import team
 
 Crop = tuple[int, int]
 """An image's index and a view of it."""
@@ -86,23 +85,22 @@ class Feeder:
         for batch in batches:
             yield self(batch).precomputed[stage]
 
-    def fill(self, crops: Iterable[Crop]) -> None:
-        """Compute the missing entries now, behind a progress bar."""
+    def fill(self, crops: Iterable[Crop], sharers: int = 1) -> None:
+        """Compute the missing entries now. Each of `sharers` processes has about as many."""
         missing = [crop for crop in crops if self._missing_stages(crop)] if self._folders else []
         if not missing:
             return
-        self._announce(missing)
+        self._announce(missing, len(missing) * sharers)
         with progress("Encoding", len(missing), done=1) as advance:
             for start in range(1, len(missing), _FILL_BATCH):
                 chunk = missing[start : start + _FILL_BATCH]
                 self._store(chunk)
                 advance(len(chunk))
 
-    def _announce(self, missing: list[Crop]) -> None:
+    def _announce(self, missing: list[Crop], count: int) -> None:
         """Store the first crop, and judge the room that all will take by it."""
         first, stages = missing[0], self._missing_stages(missing[0])
         self._store([first])
-        count = len(missing) * team().size  # each process has its own share
         size = count * sum(self._file(name, first).stat().st_size for name in stages)
         announce(f"{count:,} crops", size, ", or lower train.images or train.views")
 

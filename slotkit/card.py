@@ -88,7 +88,9 @@ def _scores(run: Run) -> Iterator[str]:
     current, latest = entries and run.weights_hash(), {}
     for entry in entries:
         if entry["weights"] == current:
-            facts = {key: entry[key] for key in ("images", "data", "split", "protocol")}
+            facts = {
+                key: entry[key] for key in ("images", "data", "split", "protocol", "precision")
+            }
             scored = caption(**facts, measures=flattened(entry["scores"]))
             changes = [
                 f"{key}={json.dumps(value)}"

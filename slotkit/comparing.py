@@ -1,15 +1,10 @@
 """Scoring several runs alike, and sorting them into rows."""
 
-import json
-import os
-import re
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from slotkit import hub, weights
+from slotkit import hub
 from slotkit.config import Config, flattened
 from slotkit.data import Dataset, scattered
 from slotkit.errors import SlotkitError
@@ -19,6 +14,7 @@ from slotkit.inference import changes_of, open_subject
 from slotkit.pictures import check_picture
 from slotkit.recipes import Overrides, is_recipe
 from slotkit.report import Report
+from slotkit.rows import rows_of
 from slotkit.runs import Run, runs_in
 from slotkit.saving import locate
 from slotkit.splits import open_dataset
@@ -58,14 +54,14 @@ def compare(
     located = {source: locate(source, changes) for source in _sources(runs)}
     configs = {source: config for source, (config, _) in located.items()}
     _require_one_protocol(configs)
-    groups = _groups(located)
+    groups = rows_of(located)
     if plot and not (identifiability and len(groups) < len(configs)):
         raise SlotkitError(
             "The plot needs --identifiability, and two seeds of one config. For learning curves, "
             "give --curves."
         )
 
-    rows, trained_slots = [], []
+    rows, trained_slots, precision = [], [], "float32"
     for name, members in groups.items():
         dataset = open_dataset(configs[members[0]], configs[members[0]].eval.split)
         for is_trained in (True, False)[: 1 + (untrained and located[members[0]][1] is not None)]:
@@ -73,13 +69,20 @@ def compare(
             sources = [run if is_trained else configs[run] for run in members]
             report, slots = _fill(row, sources, changes, dataset, identifiability)
             rows.append(row)
+            precision = precision if report.precision == "float32" else str(report.precision)
             trained_slots += slots * is_trained
     if identifiability and len(groups) == len(configs) > 1:
         values, chance = measures.between_runs(trained_slots)
         rows.append(Row(name="between all", runs=list(configs), values=values, chance=chance))
 
     facts = {key: getattr(report, key) for key in ("data", "split", "protocol")}
-    study = Study(images=len(report.ids), rows=rows, **facts)
+    study = Study(
+        images=len(report.ids),
+        rows=rows,
+        precision=precision,
+        unreadable=dict(report.unreadable),
+        **facts,
+    )
     if team().is_main and (curves_file or plot_file):
         from slotkit import plots  # matplotlib is slow to import
 
@@ -123,40 +126,10 @@ def _require_one_protocol(configs: dict[str, Config]) -> None:
 
 
 def _protocol(config: Config) -> dict[str, Any]:
-    table, keys = config.to_table(), ("split", "images", "void", "mask_size", "refine")
+    table, keys = config.to_table(), ("split", "images", "void", "mask_size", "refine", "precision")
     refiner = table["refiner"] if config.eval.refine else {}
     settings = {key: table["eval"][key] for key in keys}
     return flattened({"eval": settings, "data": table["data"], "refiner": refiner})
-
-
-def _groups(located: dict[str, tuple[Config, Run | None]]) -> dict[str, list[str]]:
-    """Runs by their row's name. It goes by how they were trained, which overrides may hide."""
-    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for source, (config, run) in located.items():
-        trained = (run.config() if run else config).essence()
-        kept = {k: v for k, v in trained.items() if k != "seed" and not k.startswith("eval.")}
-        step, steps = weights.step_of(run.weights_file) if run else 0, trained["train.steps"]
-        state = "" if step in (None, steps) else f", step {step:,} of {steps:,}"
-        key = json.dumps([kept, config.eval.metrics], sort_keys=True)
-        groups[key, ", untrained" if state and not run else state].append(source)
-    parents = {Path(members[0]).parent for members in groups.values() if located[members[0]][1]}
-    names = [_name(members, len(parents) == 1) + state for (_, state), members in groups.items()]
-    uses = Counter(names)
-    return {
-        name if uses[name] == 1 else f"{name} ({members[0]})": members
-        for name, members in zip(names, groups.values(), strict=True)
-    }
-
-
-def _name(runs: list[str], is_beside_the_others: bool) -> str:
-    paths = [Path(run) for run in runs]
-    if len(runs) == 1:
-        shared = re.sub(r",seed=\d+$", "", str(paths[0]))
-    else:
-        shared = os.path.commonprefix(list(map(str, paths)))  # noqa: RUF071
-        shared = shared.rstrip("0123456789").removesuffix("=").removesuffix("seed")
-        shared = shared.rstrip(f"-_.,{os.sep}") or runs[0]
-    return (Path(shared).name if is_beside_the_others else "") or shared
 
 
 def _fill(

@@ -88,6 +88,8 @@ def try_scoring(model: Model, config: Config, dataset: Dataset) -> None:
 
 def score_model(model: Model, config: Config, dataset: Dataset) -> Report:
     precision = choose_precision(config.eval.precision, model.device)
+    if model.encoder.identity() is None:  # nothing is frozen
+        precision = "float32"
     compare = partial(_compare, model, config, dataset)
     with model.evaluating():
         return tally(config, dataset, compare, precision, ("attention", "decoder"))

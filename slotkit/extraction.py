@@ -1,9 +1,11 @@
 """Slots, masks and mixture parameters of a whole split, streamed to one HDF5 file."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import attrs
 import h5py
 import torch
 
@@ -22,6 +24,19 @@ FORMAT = 1
 _MARK = "slotkit_format"
 
 
+@attrs.frozen
+class Extracted:
+    """The result of [`extract`][slotkit.extract].
+
+    Attributes:
+        file: The HDF5 file.
+        unreadable: Files that were left out, with the reason for each.
+    """
+
+    file: Path
+    unreadable: Mapping[str, str]
+
+
 def extract(
     source: Source | Model,
     data: str | PathLike[str] | None = None,
@@ -29,7 +44,7 @@ def extract(
     out: str | PathLike[str],
     split: str | None = None,
     overrides: Overrides = (),
-) -> Path:
+) -> Extracted:
     """Write each image's slots, masks and mixture parameters. No label is read.
 
     Args:
@@ -57,7 +72,7 @@ def extract(
             for name, values in arrays.items():
                 file[name][done : done + len(chunk)] = values
             done += len(chunk)
-    return path
+    return Extracted(path, dataset.unreadable)
 
 
 def _results(model: Model, batch: Batch) -> Tensors:

@@ -147,18 +147,12 @@ def photo_size(path: str | PathLike[str]) -> tuple[int, int]:
         return image.size if is_sideways and image.format != "TIFF" else image.size[::-1]
 
 
-def read_labels(path: str | PathLike[str], *, binary: bool = False) -> Tensor:
-    """The integers of a palette or grey mask file, `H W`.
-
-    With `binary`, a grey mask of only black and white is one object, and not void.
-    """
+def read_labels(path: str | PathLike[str]) -> Tensor:
+    """The integers of a palette or grey mask file, `H W`."""
     with _opened(path) as image:
         if image.mode not in ("1", "L", "P", "I", "I;16"):
             raise SlotkitError(f"a mask must be a palette or grey image, and this is {image.mode}")
-        labels = np.asarray(_upright(image))
-        if binary and image.mode == "L" and np.isin(labels, (0, 255)).all():
-            labels = labels > 0
-        return torch.from_numpy(labels.astype(np.int32))
+        return torch.from_numpy(np.asarray(_upright(image)).astype(np.int32))
 
 
 @contextmanager

@@ -93,7 +93,7 @@ def batches(
     size, precision = config.eval.batch_size, choose_precision(config.eval.precision, model.device)
     feeder = Feeder(dataset, {"encoder": model.encoder}, precision, model.device, keep=True)
     if store:
-        feeder.fill((index, 0) for index in indices)
+        feeder.fill([(index, 0) for index in indices], team().size)
     feed = feeder if store else feeder.without_storing
     with progress(label, len(indices)) as advance:
         for start in range(0, len(indices), size):

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from slotkit.errors import SlotkitError
 from slotkit.noise import batch_noise
 
+_CACHED_VALUES = 2**21
+
 
 def mlp(widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
     """Linear layers from the first width to the last, with an activation between each two."""
@@ -65,6 +67,17 @@ def is_recording() -> bool:
     return torch.compiler.is_compiling() or (
         torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
     )
+
+
+def in_chunks(
+    function: Callable[[Tensor, Tensor], Sequence[Tensor]], tokens: Tensor, slots: Tensor
+) -> Sequence[Tensor]:
+    """`function(tokens, slots)`, for as many images at a time as stay in a CPU's cache."""
+    if not tokens.is_cpu or is_recording() or tokens.numel() <= 2 * _CACHED_VALUES:
+        return function(tokens, slots)
+    images = max(1, _CACHED_VALUES // tokens[0].numel())
+    results = map(function, tokens.split(images), slots.split(images))
+    return [torch.cat(pieces) for pieces in zip(*results, strict=True)]
 
 
 def compete(logits: Tensor, dim: int, ground: bool = False) -> Tensor:

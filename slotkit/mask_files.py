@@ -10,12 +10,12 @@ from typing import Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from slotkit.data import Dataset
 from slotkit.errors import SlotkitError
 from slotkit.images import centre_square, crop_labels, read_labels, resized_for_crop
+from slotkit.masks import strangers_labels
 
 Frame = Literal["crop", "whole"]
 
@@ -50,7 +50,9 @@ class MaskFiles:
             photo = self._dataset.size(index) or (size, size)
             is_whole = (self._frame or _frame_of(mask.shape[-2:], photo)) == "whole"
             shape = resized_for_crop(photo, size) if is_whole else (size, size)
-            return crop_labels(mask, size, shape) if mask.ndim == 2 else _argmax(mask, shape, size)
+            if mask.ndim == 2:
+                return crop_labels(mask, size, shape)
+            return centre_square(strangers_labels(mask[None], shape)[0]).int()
 
 
 def _readers(path: Path) -> dict[str, Callable[[], np.ndarray | Tensor]]:
@@ -81,6 +83,8 @@ def _as_tensor(mask: np.ndarray) -> Tensor:
         if mask.min() < 0 or mask.max() > 2**16:
             mask = np.unique(mask, return_inverse=True)[1].reshape(mask.shape)
         return torch.from_numpy(mask.astype(np.int32))
+    if mask.ndim == 2 and 0 <= mask.min() <= mask.max() <= 1:  # a figure's soft mask
+        mask = mask[None]
     if mask.ndim != 3 or len(mask) > MAX_SOFT_MASKS:
         raise SlotkitError(
             f"it must be whole numbers shaped H W, or up to {MAX_SOFT_MASKS} soft masks shaped "
@@ -97,17 +101,6 @@ def _frame_of(mask: tuple[int, ...], photo: tuple[int, int]) -> Frame:
     raise SlotkitError(
         f"it is {mask[1]}×{mask[0]}, neither square nor shaped as its image, which is "
         f"{photo[1]}×{photo[0]}. If it shows the whole image stretched, give --frame whole"
-    )
-
-
-def _argmax(masks: Tensor, shape: tuple[int, int], size: int) -> Tensor:
-    """What no binary mask covers is a segment too."""
-    if ((masks == 0) | (masks == 1)).all():
-        masks = torch.cat([masks, 1 - masks.sum(dim=0, keepdim=True)])
-    return (
-        centre_square(F.interpolate(masks[None], shape, mode="bilinear")[0])
-        .max(dim=0)
-        .indices.int()
     )
 
 

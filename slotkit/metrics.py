@@ -19,7 +19,7 @@ from slotkit.config import Void
 from slotkit.errors import SlotkitError, unknown, warn
 from slotkit.identifiability.contrast import contrast
 from slotkit.identifiability.matching import sis, slot_r2, smcc
-from slotkit.masks import to_labels
+from slotkit.masks import strangers_labels
 
 __all__ = [
     "MaskScores",
@@ -185,7 +185,9 @@ class MaskScores:
             classes: The same by class, for `mbo_c`.
         """
         if np.ndim(pred) == 4:
-            pred = to_labels(torch.as_tensor(pred).detach(), np.shape(instances)[-2:])
+            pred, size = torch.as_tensor(pred).detach(), np.shape(instances)[-2:]
+            are_labels = pred.shape[1] == 1 and not pred.is_floating_point()
+            pred = pred[:, 0] if are_labels else strangers_labels(pred, size)
         tables = overlaps(pred, instances, self.void)
         scores = {"mbo_i": [table.mbo() for table in tables]}
         if classes is not None:

@@ -24,6 +24,7 @@ class Report:
         protocol: The rules that the scores were taken under.
         precision: The frozen encoder's precision. The other parts run in float32.
         per_image: Each image's score, by source and metric; NaN where it was skipped.
+        unreadable: Files that were left out, with the reason for each.
     """
 
     ids: list[str]
@@ -32,6 +33,7 @@ class Report:
     protocol: dict[str, Any]
     precision: str | None
     per_image: dict[str, dict[str, np.ndarray]]
+    unreadable: Mapping[str, str] = attrs.Factory(dict)
 
     @property
     def scores(self) -> dict[str, dict[str, float]]:
@@ -56,7 +58,9 @@ class Report:
     @property
     def caption(self) -> str:
         """What was scored, and how."""
-        text = caption(len(self.ids), self.data, self.split, self.protocol, self.columns)
+        text = caption(
+            len(self.ids), self.data, self.split, self.protocol, self.precision, self.columns
+        )
         return text + f"; {self.skipped:,} skipped, for no object" * bool(self.skipped)
 
     def _each(self, summary: Callable[[np.ndarray], Any]) -> dict[str, dict[str, Any]]:
@@ -70,6 +74,7 @@ class Report:
         return {
             "images": len(self.ids),
             "skipped": self.skipped,
+            "unreadable": list(self.unreadable),
             "data": self.data,
             "split": self.split,
             "protocol": self.protocol,
@@ -87,7 +92,12 @@ class Report:
 
 
 def caption(
-    images: int, data: str, split: str, protocol: Mapping[str, Any], measures: Iterable[str]
+    images: int,
+    data: str,
+    split: str,
+    protocol: Mapping[str, Any],
+    precision: str | None,
+    measures: Iterable[str],
 ) -> str:
     pieces = [f"{images:,} {split} images of {data}"]
     if rule := protocol.get("hold_out"):
@@ -97,4 +107,6 @@ def caption(
             f"refined by {refiner['name']}" if (refiner := protocol["refine"]) else "unrefined"
         )
         pieces.append(f"void {protocol['void']}, masks of {protocol['mask_size']} px, {refined}")
+    if precision not in (None, "float32"):
+        pieces.append(f"frozen encoder in {precision}")
     return "; ".join(pieces)

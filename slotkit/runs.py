@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -31,7 +31,9 @@ class Run:
 
     @property
     def is_writable(self) -> bool:
-        return not self._is_download and os.access(self.folder, os.W_OK)
+        """Not if its log is a link, since the log is appended to where it lies."""
+        is_foreign = self._is_download or self._log_file.is_symlink()
+        return not is_foreign and os.access(self.folder, os.W_OK)
 
     @property
     def weights_file(self) -> Path:
@@ -156,12 +158,14 @@ class Run:
                 file.write(json.dumps({"step": step, **entry}).encode() + b"\n")
 
     def read_log(self) -> list[dict[str, Any]]:
-        """The log's entries, but for a last line that a kill cut short."""
-        text = read_text(self._log_file) if self._log_file.exists() else ""
-        try:
-            return [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
-        except json.JSONDecodeError as error:
-            raise SlotkitError(f"{self._log_file} has a damaged line: {error.doc[:60]}") from None
+        """The log's entries, but for lines that a kill or an editor has damaged."""
+        entries = []
+        for line in (
+            self._log_file.read_bytes().split(b"\n")[:-1] if self._log_file.exists() else ()
+        ):
+            with suppress(ValueError):
+                entries.append(json.loads(line))
+        return [entry for entry in entries if isinstance(entry, dict) and "step" in entry]
 
     def rewind_log(self, step: int) -> None:
         """Drop the entries after `step`."""

@@ -12,7 +12,7 @@ from slotkit.runs import Run
 
 
 def load(source: str | PathLike[str], overrides: Overrides = ()) -> Model:
-    """Open a saved model, on the CPU and in evaluation mode. Nothing is unpickled.
+    """Open a saved model, on the CPU and in evaluation mode. None of its content is run.
 
     Args:
         source: A run folder; a run on the Hugging Face Hub, as `OWNER/NAME` or

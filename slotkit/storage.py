@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from slotkit.errors import SlotkitError
 # SLOTKIT_CACHE may name a folder that holds other things too.
 _OWN_FOLDER = re.compile(r"inputs|arrays|[0-9a-f]{32}")
 _OWN_FILE = re.compile(r"\.?[0-9a-f]{32}(\.safetensors|\.partial|\.lock)?")
+_LONGEST_PAUSE = 600  # seconds, of a process that is still writing a file
 
 
 def cache_folder() -> Path:
@@ -26,16 +28,17 @@ def cache_folder() -> Path:
 
 def cache_size() -> int:
     """How many bytes the cache holds."""
-    return sum(size for _, size in _entries())
+    return sum(facts.st_size for _, facts in _entries())
 
 
 def clear_cache() -> int:
     """Delete what slotkit has cached, and nothing else. It gives the bytes freed."""
     freed = 0
-    for path, size in _entries():
-        if path.suffix != ".lock":  # another process may hold it
+    for path, facts in _entries():
+        is_in_use = path.suffix == ".partial" and time.time() - facts.st_mtime < _LONGEST_PAUSE
+        if path.suffix != ".lock" and not is_in_use:
             path.unlink(missing_ok=True)
-            freed += size
+            freed += facts.st_size
     return freed
 
 
@@ -51,10 +54,10 @@ def require_room(folder: Path, size: int, advice: str = "") -> None:
         raise SlotkitError(f"The disk of {folder} has no room for {decimal(size)}.{advice}")
 
 
-def _entries() -> Iterator[tuple[Path, int]]:
+def _entries() -> Iterator[tuple[Path, os.stat_result]]:
     for folder in cache_folder().glob("*/"):
         if _OWN_FOLDER.fullmatch(folder.name):
             for path in folder.iterdir():
                 with suppress(FileNotFoundError):  # a run has just renamed it
                     if _OWN_FILE.fullmatch(path.name) and path.is_file():
-                        yield path, path.stat().st_size
+                        yield path, path.stat()

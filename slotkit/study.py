@@ -48,20 +48,24 @@ class Study:
         data: The data set's name.
         split: The split that they are from.
         protocol: The rules that all scores were taken under.
+        precision: That of any frozen encoder.
         rows: In the order of their first runs.
+        unreadable: Files that were left out, with the reason for each.
     """
 
     images: int
     data: str
     split: str
     protocol: dict[str, Any]
+    precision: str
     rows: list[Row]
+    unreadable: dict[str, str]
 
     @property
     def caption(self) -> str:
         """What was scored, and how."""
         measures = (measure for row in self.rows for measure in row.values)
-        return caption(self.images, self.data, self.split, self.protocol, measures)
+        return caption(self.images, self.data, self.split, self.protocol, self.precision, measures)
 
     @property
     def legend(self) -> str:

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
@@ -18,8 +17,9 @@ from slotkit.console import say
 from slotkit.errors import SlotkitError
 from slotkit.inference import changes_of, open_subject
 from slotkit.recipes import Overrides, parse_grid
+from slotkit.rows import short_labels
 from slotkit.runs import Run, runs_in
-from slotkit.team import team
+from slotkit.team import SharedError, team
 from slotkit.training import train
 
 MAX_RUNS = 10_000
@@ -33,10 +33,12 @@ class Swept:
     Attributes:
         runs: The folders of the finished runs, ready for [`compare`][slotkit.compare].
         failed: The others, with the reason for each.
+        unreadable: Files that were left out of training, likewise.
     """
 
     runs: list[Path]
     failed: dict[Path, str]
+    unreadable: dict[str, str]
 
 
 def sweep(
@@ -62,12 +64,15 @@ def sweep(
     out, common = Path(out).expanduser(), changes_of(overrides, data)
     if Run(out).exists():
         raise SlotkitError(f"{out} is a run. Choose another folder for the sweep.")
-    points, configs, failed = _points(parse_grid(grid)), {}, {}
-    earlier = team().on_main(lambda: _earlier_runs(out))
-    for name, point in points.items():
+    grid, configs, failed = parse_grid(grid), {}, {}
+    for key in (key for key, values in grid.items() if key.startswith("eval.") and values[1:]):
+        raise SlotkitError(f"{key} changes no run. Sweep without it, and give it to compare.")
+    by_root = len(grid.get("data.root", ())) > 1  # otherwise the data may have moved
+    earlier = team().on_main(lambda: _earlier_runs(out, by_root))
+    for name, point in _points(grid).items():
         try:
             config = read_config(source, common | point)
-            configs[earlier.setdefault(_key(config), out / name)] = config
+            configs[earlier.setdefault(_key(config, by_root), out / name)] = config
         except SlotkitError as error:
             failed[out / name] = str(error)
     if not configs:
@@ -75,24 +80,24 @@ def sweep(
     for folder, reason in failed.items():
         say(f"{folder} cannot run: {reason}")
 
+    unreadable: dict[str, str] = {}
     for number, (folder, config) in enumerate(configs.items(), 1):
         say(f"Run {number} of {len(configs)}: {folder}")
         try:
-            _complete(config, folder)
+            unreadable |= _complete(config, folder)
         except Exception as error:  # a user's own part may fail in any way
-            is_named = isinstance(error, SlotkitError)
-            if team().size > 1 and not is_named:  # the other processes do not know of it
+            if team().size > 1 and not isinstance(error, SharedError):
                 raise
-            failed[folder] = str(error) if is_named else repr(error)
+            failed[folder] = str(error) if isinstance(error, SlotkitError) else repr(error)
             say(f"{folder} failed: {failed[folder]}")
-    return Swept([folder for folder in configs if folder not in failed], failed)
+    return Swept([folder for folder in configs if folder not in failed], failed, unreadable)
 
 
-def _complete(config: Config, folder: Path) -> None:
+def _complete(config: Config, folder: Path) -> Mapping[str, str]:
     if config.train.steps:
-        train(config, out=folder)
-    else:
-        team().on_main(lambda: open_subject(config, {}).model.save(folder))
+        return train(config, out=folder).unreadable
+    team().on_main(lambda: open_subject(config, {}).model.save(folder))
+    return {}
 
 
 def _points(grid: dict[str, list[Any]]) -> dict[str, dict[str, Any]]:
@@ -102,8 +107,7 @@ def _points(grid: dict[str, list[Any]]) -> dict[str, dict[str, Any]]:
     if len(combinations) > MAX_RUNS:
         raise SlotkitError(f"A sweep takes up to {MAX_RUNS:,} runs. Split the grid.")
     varied = [key for key in keys if len(grid[key]) > 1 or key == "seed"]
-    endings = Counter(key.rpartition(".")[2] for key in varied)
-    labels = {key: key if endings[end := key.rpartition(".")[2]] > 1 else end for key in varied}
+    labels = short_labels(varied)
     points: dict[str, dict[str, Any]] = {}
     for values in combinations:
         point = dict(zip(keys, values, strict=True))
@@ -128,14 +132,14 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
 
 
-def _key(config: Config) -> str:
-    return json.dumps([config.essence(), config.data.get("root")], sort_keys=True, default=str)
+def _key(config: Config, by_root: bool) -> str:
+    return json.dumps([config.essence(), by_root and str(config.data.get("root"))], sort_keys=True)
 
 
-def _earlier_runs(out: Path) -> dict[str, Path]:
+def _earlier_runs(out: Path, by_root: bool) -> dict[str, Path]:
     """By config, since a wider grid would give the same run another name."""
     found = {}
     for folder in runs_in(out):
         with suppress(SlotkitError):
-            found[_key(Run(folder).config())] = folder
+            found[_key(Run(folder).config(), by_root)] = folder
     return found

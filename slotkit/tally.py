@@ -67,6 +67,7 @@ def tally(
         protocol=protocol | ({"hold_out": dataset.held_out} if dataset.held_out else {}),
         precision=precision,
         per_image=per_image,
+        unreadable=dataset.unreadable,
     )
 
 

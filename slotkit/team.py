@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import attrs
@@ -16,6 +17,13 @@ from slotkit.errors import SlotkitError
 from slotkit.hardware import best_device
 
 T = TypeVar("T")
+
+
+_PATIENCE = timedelta(hours=2)  # one process may have far more of the cache to fill than another
+
+
+class SharedError(SlotkitError):
+    """A mistake that every process raises at the same point, so that all can go on together."""
 
 
 @attrs.frozen
@@ -37,11 +45,11 @@ class Team:
             len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size
         ]
 
-    def shares_of_disk_work(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
-        """A share among all processes, then one among this machine's, if its disk is its own."""
-        yield self.share(items)
+    def shares_of_disk_work(self, items: Sequence[T]) -> Iterator[tuple[Sequence[T], int]]:
+        """A share and the number of sharers: all processes, then those of this machine."""
+        yield self.share(items), self.size
         if self.local_size < self.size:
-            yield items[self.local_rank :: self.local_size]
+            yield items[self.local_rank :: self.local_size], self.local_size
 
     def each(self, work: Callable[[], T]) -> list[T]:
         """Every process's result. One's mistake is raised in all, so that none waits for it."""
@@ -50,11 +58,11 @@ class Team:
         try:
             outcome: Any = work()
         except (SlotkitError, OSError) as error:
-            outcome = SlotkitError(str(error))
+            outcome = SharedError(str(error))
         outcomes: list[Any] = [None] * self.size
         dist.all_gather_object(outcomes, outcome)
         for outcome in outcomes:
-            if isinstance(outcome, SlotkitError):
+            if isinstance(outcome, SharedError):
                 raise outcome
         return outcomes
 
@@ -88,7 +96,7 @@ def team() -> Team:
     from accelerate import PartialState  # slow to import
 
     is_ours = not dist.is_initialized()
-    state = PartialState(cpu=best_device().type == "cpu")
+    state = PartialState(cpu=best_device().type == "cpu", timeout=_PATIENCE)
     if is_ours:
         atexit.register(state.destroy_process_group)
     stderr.quiet = not state.is_main_process

@@ -39,6 +39,7 @@ def test_another_size_or_precision_is_never_reused(tiny):
     assert_is_fresh(tiny)
     assert_is_fresh(tiny, "model.image_size=32")
     assert_is_fresh(tiny, precision="bfloat16")
+    assert_is_fresh(tiny, precision="int8")
 
 
 def test_other_weights_at_the_same_path_are_never_reused(tiny):

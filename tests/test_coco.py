@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pycocotools import mask as runs
 from pycocotools.coco import COCO
 
@@ -92,3 +93,15 @@ def test_real_images_score_as_a_loop_over_pycocotools_masks(real_voc):
         assert ours == pytest.approx(
             [mbo(masks, masks.sum(axis=0) < 2), mbo(classes, True)], nan_ok=True
         )
+
+
+def test_annotations_that_do_not_fit_their_photo_are_refused(voc):
+    for annotation in (
+        {"bbox": [0, 0, 5, 5], "category_id": 1},
+        A | {"segmentation": box(0, 0, 5, 5)},
+    ):
+        with pytest.raises(slotkit.SlotkitError, match="annotation of 000000000000 lacks"):
+            report(voc, [annotation])
+    Image.new("RGB", (48, 72)).save(voc / "JPEGImages/val_0.jpg")
+    with pytest.raises(slotkit.SlotkitError, match="another size"):
+        report(voc, [A])

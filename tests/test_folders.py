@@ -68,3 +68,39 @@ def test_a_folder_of_trains_is_no_split(voc):
     lay_out(voc, "{split}", ["images"])
     Path("mine/val").rename("mine/boat")
     assert len(training_ids()) == 8
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "a.jpg masks/a.png",
+        "train/a.jpg train/masks/a.png",
+        "Images/a.jpg Masks/a.png",
+        "images/a.jpg labels/a.png",
+        "a.jpg other/Classes/b.png",
+        "train/images/a.jpg train/masks/a.png validation/images/b.jpg validation/masks/b.png",
+        "images/train/a.jpg images/val/b.jpg",
+        "images/train/a.jpg images/valid/b.jpg masks/train/a.png",
+    ],
+)
+def test_no_usual_layout_trains_on_a_mask_or_a_val_photo(files):
+    for name in files.split():
+        Path("mine", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8)).save(Path("mine", name))
+    assert training_ids() == ["a.jpg"]
+
+
+def test_a_mask_of_only_void_is_skipped_and_a_broken_photo_fails_each_command(voc, cli):
+    lay_out(voc, "{kind}", ["images", "masks"])
+    Image.fromarray(255 * np.eye(48, 72, dtype=np.uint8)).save("mine/masks/train_0.png")
+    assert slotkit.evaluate("voc_blocks", "mine", overrides=["data=folder"]).skipped == 1
+    Path("mine/images/cut.jpg").write_text("cut")
+    for command in (
+        "eval voc_blocks",
+        "compare voc_blocks",
+        "score mine/masks",
+        "extract voc_blocks --out slots.h5",
+    ):
+        status, _, errors = cli(*command.split(), "--data", "mine", "data=folder")
+        assert status == 1
+        assert "Files left out: 1. The rest is done." in errors

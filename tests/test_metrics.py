@@ -111,3 +111,18 @@ def test_scores_add_up_over_batches_of_any_size(size):
     scores.reset()
     with pytest.raises(slotkit.SlotkitError, match="nothing to score"):
         scores.compute()
+
+
+def test_a_perfect_prediction_scores_one_in_any_form():
+    truth = torch.randint(3, (2, 8, 8))
+    binary = torch.nn.functional.one_hot(truth).permute(0, 3, 1, 2)
+    for pred in (
+        truth[:, None],
+        binary,
+        binary[:, 1:].bool(),
+        (5.0 * binary).log_softmax(1),
+        binary / 64,
+    ):
+        scores = slotkit.metrics.MaskScores()
+        scores.update(pred, truth)
+        assert scores.compute()["mbo_i"] == 1

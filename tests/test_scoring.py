@@ -31,7 +31,7 @@ def test_the_truth_itself_scores_one(voc, cli):
 
 @pytest.mark.parametrize("void", ["ignore", "background"])
 def test_a_models_masks_in_any_form_get_the_models_scores(tiny, void):
-    with h5py.File(slotkit.extract(tiny, out="slots.h5")) as file:
+    with h5py.File(slotkit.extract(tiny, out="slots.h5").file) as file:
         soft = file["attention_masks"][:]
     labels = to_labels(torch.from_numpy(soft), (48, 48)).numpy().astype(int)
     np.savez("masks.npz", **dict(zip(IDS, soft, strict=True)))
@@ -39,6 +39,8 @@ def test_a_models_masks_in_any_form_get_the_models_scores(tiny, void):
     for masks in (
         "masks.npz",
         saved(soft[:, None], "batched"),
+        saved(10 * soft - 20, "logits"),
+        saved(soft / 100, "weights"),
         saved(labels * 10**10 - 1, "wild"),
         saved(labels.astype(float), "floats"),
         saved(labels[:, None] == np.arange(1, 4)[:, None, None], "binary"),
@@ -62,7 +64,7 @@ def test_the_labels_that_segment_writes_can_be_scored(voc, training_free):
     ("mask", "message"),
     [
         (np.zeros((72, 48), int), "neither square nor shaped as its image"),
-        (np.full((8, 8), 0.5), "whole numbers"),
+        (np.full((8, 8), 1.5), "whole numbers"),
         (np.full((2, 8, 8), np.nan), "finite"),
         (np.zeros((320, 320, 6)), "K h w"),
         (np.array([{}]), "allow_pickle"),

@@ -96,3 +96,15 @@ def test_a_run_of_format_1_opens_whole_and_resumes():
     assert [line["step"] for line in slotkit.runs.Run(run).read_log() if "loss" in line] == [
         *range(1, 7)
     ]
+
+
+def test_a_damaged_log_spoils_no_score_and_a_linked_one_is_not_written_through(voc):
+    slotkit.load("voc_blocks").save("run")
+    Path("run/log.jsonl").write_text("{damaged\n7\n")
+    slotkit.evaluate("run", voc)
+    assert "void ignore" in CARD.read_text()
+    Path("notes.txt").write_text("mine")
+    Path("run/log.jsonl").unlink()
+    Path("run/log.jsonl").symlink_to("../notes.txt")
+    slotkit.evaluate("run", voc)
+    assert Path("notes.txt").read_text() == "mine"

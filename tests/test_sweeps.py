@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -51,7 +52,23 @@ def test_a_sweep_shares_one_cache_outlives_failures_and_resumes(recipe, cli, mon
     wider = slotkit.sweep(recipe, {"model.grouper": ["sa"], "seed": range(3)}, out="sweep")
     assert [run.name for run in wider.runs] == ["grouper=sa,seed=0", "grouper=sa,seed=1", "seed=2"]
     assert snapshot(wider.runs[0]) == before
-    assert [len(row.runs) for row in slotkit.compare("sweep").rows] == [2, 3]
+    rows = {row.name: len(row.runs) for row in slotkit.compare("sweep").rows}
+    assert rows == {"grouper=psa_proj": 2, "grouper=sa": 3}
+    shutil.copytree(wider.runs[0], "sweep/copy")
+    with pytest.raises(slotkit.SlotkitError, match="one config and one seed"):
+        slotkit.compare("sweep")
+
+
+def test_a_sweep_resumes_after_its_data_has_moved(recipe, voc):
+    first = slotkit.sweep(recipe, ["seed=0"], out="sweep").runs
+    wider = slotkit.sweep(
+        recipe, ["seed=0", "model.num_slots=4,3"], shutil.move(voc, "moved"), out="sweep"
+    )
+    assert wider.runs[0] == first[0]
+    assert [row.name for row in slotkit.compare("sweep", "moved").rows] == [
+        "num_slots=3",
+        "num_slots=4",
+    ]
 
 
 def test_any_value_makes_a_folder_of_its_own_inside_the_sweep(voc):
@@ -64,6 +81,8 @@ def test_any_value_makes_a_folder_of_its_own_inside_the_sweep(voc):
 def test_a_grid_that_cannot_run_at_all_is_refused(recipe):
     with pytest.raises(slotkit.SlotkitError, match="Did you mean 'steps'"):
         slotkit.sweep(recipe, ["train.stepz=1,2"], out="sweep")
+    with pytest.raises(slotkit.SlotkitError, match="changes no run"):
+        slotkit.sweep(recipe, ["eval.void=ignore,background"], out="sweep")
     with pytest.raises(slotkit.SlotkitError, match="up to 10,000 runs"):
         slotkit.sweep(recipe, {"seed": range(200), "train.steps": range(200)}, out="sweep")
 

@@ -59,15 +59,23 @@ class COCO(Photos):
     def _labels(self, index: int, size: int) -> tuple[Tensor, Tensor]:
         """`H W` instances, and a mask for each class."""
         shape, annotations = self._images[self.ids[index]]
+        if shape != self.size(index):
+            raise slotkit.SlotkitError(f"{self._file} gives {self.paths[index]} another size.")
         instances = torch.zeros(size, size, dtype=torch.int32)
         classes = {None: torch.zeros(size, size, dtype=torch.bool)}
         for number, annotation in enumerate(annotations, 1):
             if self._has_crowds or not annotation.get("iscrowd"):
-                mask = crop_labels(_decoded(annotation["segmentation"], *shape), size) > 0
+                try:
+                    mask = crop_labels(_decoded(annotation["segmentation"], *shape), size) > 0
+                    category = annotation["category_id"]
+                except (KeyError, TypeError) as error:
+                    raise slotkit.SlotkitError(
+                        f"In {self._file}, an annotation of {self.ids[index]} lacks a well-formed "
+                        f"segmentation or category: {error!r}."
+                    ) from None
                 instances[mask] = torch.where(
                     instances[mask] > 0, VOID, number + (number >= VOID)
                 ).int()
-                category = annotation["category_id"]
                 classes[category] = mask | classes.get(category, classes[None])
         return instances, torch.stack(list(classes.values()))
 

@@ -1,5 +1,6 @@
 """A user's own photos, with or without masks."""
 
+import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,12 +8,12 @@ from pathlib import Path
 import torch
 
 import slotkit
-from slotkit.images import find_images, open_photo
+from slotkit.images import find_images, open_photo, read_labels
+from slotkit.metrics import VOID
 from slotkit.options import Location
+from slotkit_datasets import layouts
 from slotkit_datasets.photos import Photos
 
-_SPLITS = ("train", "val", "test")
-_LEVELS = ("masks", "classes")
 _PHOTOS_AT_ONCE = 256
 
 
@@ -40,18 +41,16 @@ class Folder(Photos):
         for folder in filter(None, (root, masks, classes)):
             if not folder.is_dir():
                 raise slotkit.SlotkitError(f"There is no folder at {folder}.")
-        name = split or "train"
-        base = _of_split(root, name)
-        has_images = (base / "images").is_dir()
-        labels = [
-            given or (base / level if has_images and (base / level).is_dir() else None)
-            for level, given in zip(_LEVELS, (masks, classes), strict=True)
-        ]
-        if any(labels) and has_images:
-            base = _of_split(base / "images", name)
-        hidden = set(filter(None, labels))  # a mask must never be trained on
-        found = (path for path in find_images(base) if hidden.isdisjoint(path.parents))
-        paths = {path.relative_to(base).as_posix(): path for path in found}
+        self._split = split or "train"
+        base, *usual = layouts.places(root, self._split)
+        self._labels = [masks or usual[0], classes or usual[1]]
+        found = ((path.relative_to(base), path) for path in find_images(base))
+        hidden = {masks, classes}  # a mask must never be trained on
+        paths = {
+            name.as_posix(): path
+            for name, path in found
+            if not layouts.is_a_mask(name) and hidden.isdisjoint(path.parents)
+        }
 
         self.unreadable = _faults(paths)
         if len(self.unreadable) == len(paths):
@@ -60,39 +59,39 @@ class Folder(Photos):
         if self.unreadable:
             slotkit.say(f"Leaving out what cannot be read: {', '.join(self.unreadable)}")
         super().__init__({n: p for n, p in paths.items() if n not in self.unreadable}, image_size)
-        self._labels = [f and (f / name if (f / name).is_dir() else f) for f in labels]
 
     def truth(self, indices: Sequence[int], size: int) -> slotkit.Truth:
+        instances, classes = (
+            torch.stack([self.labels(files[i], i, size) for i in indices]) if files else None
+            for files in self._masks
+        )
+        if self._is_black_and_white:
+            instances, classes = (x if x is None else x.clamp_max(1) for x in (instances, classes))
+        return slotkit.Truth(instances=instances, classes=classes)
+
+    @functools.cached_property
+    def _masks(self) -> list[list[Path]]:
+        """Each photo's file of instances, and of classes."""
         if not any(self._labels):
             raise slotkit.SlotkitError(
                 "This folder has no masks to score against. Put the photos in images and their "
                 "masks in masks, or set data.masks=DIR."
             )
-        instances, classes = (
-            torch.stack([self.labels(self._mask(folder, i), i, size, binary=True) for i in indices])
-            if folder
-            else None
-            for folder in self._labels
-        )
-        return slotkit.Truth(instances=instances, classes=classes)
+        folders = [folder and layouts.of_split(folder, self._split) for folder in self._labels]
+        return [[_mask(folder / name) for name in self.ids] if folder else [] for folder in folders]
 
-    def _mask(self, folder: Path, index: int) -> Path:
-        photo = folder / self.ids[index]
-        names = (f"{photo.name}.png", f"{photo.stem}.PNG", f"{photo.stem}.png")
-        return next(
-            (p for p in map(photo.with_name, names) if p.exists()), photo.with_name(names[-1])
-        )
+    @functools.cached_property
+    def _is_black_and_white(self) -> bool:
+        """If no mask has another label, 255 is the object and not void."""
+        masks = (read_labels(file) for files in self._masks for file in files)
+        return all(((mask == 0) | (mask == VOID)).all() for mask in masks)
 
 
-def _of_split(folder: Path, split: str) -> Path:
-    """One such name among others is no split: it may be a folder of photos of trains."""
-    inside = {path.name for path in folder.glob("[!.]*/")}
-    splits = inside & set(_SPLITS)
-    if not splits or (len(splits) == 1 and inside != splits):
-        return folder
-    if split not in inside:
-        raise slotkit.unknown(f"split in {folder}:", split, splits)
-    return folder / split
+def _mask(photo: Path) -> Path:
+    for name in (f"{photo.name}.png", f"{photo.stem}.png", f"{photo.stem}.PNG"):
+        if photo.with_name(name).exists():
+            return photo.with_name(name)
+    raise slotkit.SlotkitError(f"The mask {photo.with_suffix('.png')} is missing.")
 
 
 def _faults(paths: dict[str, Path]) -> dict[str, str]:

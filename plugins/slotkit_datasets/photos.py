@@ -29,9 +29,9 @@ class Photos(slotkit.Dataset):
     def size(self, index: int) -> tuple[int, int]:
         return photo_size(self.paths[index])
 
-    def labels(self, mask: Path, index: int, size: int, *, binary: bool = False) -> Tensor:
+    def labels(self, mask: Path, index: int, size: int) -> Tensor:
         """The centre crop of a photo's mask file."""
-        labels, (height, width) = read_labels(mask, binary=binary), self.size(index)
+        labels, (height, width) = read_labels(mask), self.size(index)
         if labels.shape != (height, width):
             raise slotkit.SlotkitError(
                 f"{mask} is {labels.shape[1]}×{labels.shape[0]}, but its photo is {width}×{height}."

@@ -3,12 +3,11 @@
 from abc import abstractmethod
 from typing import Literal
 
-import attrs
 import torch
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import SlotUpdate, full_precision, require_slots_like_tokens, widened
+from slotkit.layers import SlotUpdate, full_precision, in_chunks, require_slots_like_tokens, widened
 from slotkit.options import Count, Positive, Share
 from slotkit_psa.mixture import Mixture, expectation, maximisation, relevant, sparser
 from slotkit_psa.points import Points
@@ -50,50 +49,51 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
         """W_k and W_v, or one for both."""
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
-        iterations = self.iterations if self.training else self.eval_iterations
         with full_precision(slots):
-            tokens = _wide(self.norm_tokens, features.tokens)
-            centre = tokens.detach().mean(dim=1, keepdim=True)  # no result depends on it
-            centred, projections = tokens - centre, self.projections()
-            products = 2 * iterations // len(projections)
-            points = [
-                Points(_wide(w, centre), _wide(w, centred), slots.shape[1], products)
-                for w in projections
-            ]
-            keys, values = points[0], points[-1]
-            means = widened(slots)
-            mixture = Mixture(
-                weights=torch.full_like(means[..., 0], 1 / slots.shape[1]),
-                means=means,
-                variances=torch.ones_like(means),
-            )
-            for _ in range(iterations):
-                previous = mixture.means
-                queries = _wide(self.to_queries, _wide(self.norm_slots, previous))
-                logits = expectation(keys, queries, mixture, self.temperature)
-                attention = logits.softmax(dim=1)
-                mixture = maximisation(values, attention, self.variance_floor)
-                if self.sparsity:
-                    mixture = attrs.evolve(mixture, weights=sparser(mixture.weights, self.sparsity))
-                if self.update is not None:
-                    mixture = attrs.evolve(
-                        mixture, means=_wide(self.update, mixture.means, previous)
-                    )
+            attention, weights, means, variances = in_chunks(self._fit, features.tokens, slots)
+        found = means
+        if self.sample:
+            found = means + variances.sqrt() * self.noise(features, *means.shape[1:])
+        return slotkit.Grouping(
+            slots=found if torch.is_autocast_enabled(found.device.type) else found.to(slots.dtype),
+            masks=attention.unflatten(-1, features.grid),
+            means=means,
+            variances=variances,
+            weights=weights,
+            active=relevant(weights, self.threshold) if self.threshold else None,
+        )
 
-        means, active = mixture.means, None
+    def _fit(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, ...]:
+        """A, π, μ and σ² after the last step."""
+        iterations = self.iterations if self.training else self.eval_iterations
+        tokens = _wide(self.norm_tokens, tokens)
+        centre = tokens.detach().mean(dim=1, keepdim=True)  # no result depends on it
+        centred, projections = tokens - centre, self.projections()
+        products = 2 * iterations // len(projections)
+        points = [
+            Points(_wide(w, centre), _wide(w, centred), slots.shape[1], products)
+            for w in projections
+        ]
+        keys, values, means = points[0], points[-1], widened(slots)
+        mixture = Mixture(
+            weights=torch.full_like(means[..., 0], 1 / slots.shape[1]),
+            means=means,
+            variances=torch.ones_like(means),
+        )
+        for _ in range(iterations):
+            previous = mixture.means
+            queries = _wide(self.to_queries, _wide(self.norm_slots, previous))
+            logits = expectation(keys, queries, mixture, self.temperature)
+            attention = logits.softmax(dim=1)
+            mixture = maximisation(values, attention, self.variance_floor)
+            if self.sparsity:
+                mixture.weights = sparser(mixture.weights, self.sparsity)
+            if self.update is not None:
+                mixture.means = _wide(self.update, mixture.means, previous)
         if self.threshold:
             active = relevant(mixture.weights, self.threshold)
             attention = logits.where(active[..., None], -torch.inf).softmax(dim=1)
-        if self.sample:
-            means = means + mixture.variances.sqrt() * self.noise(features, *means.shape[1:])
-        return slotkit.Grouping(
-            slots=means if torch.is_autocast_enabled(means.device.type) else means.to(slots.dtype),
-            masks=attention.unflatten(-1, features.grid),
-            means=mixture.means,
-            variances=mixture.variances,
-            weights=mixture.weights,
-            active=active,
-        )
+        return attention, mixture.weights, mixture.means, mixture.variances
 
 
 def _wide(module: nn.Module, *inputs: Tensor) -> Tensor:

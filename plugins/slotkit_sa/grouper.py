@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import SlotUpdate, compete
+from slotkit.layers import SlotUpdate, compete, in_chunks
 from slotkit.options import Count
 
 _EPSILON = 1e-8
@@ -49,7 +49,12 @@ class SlotAttention(slotkit.Grouper):
         self.update = SlotUpdate(slot_dim, hidden_dim or 2 * slot_dim)
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
-        tokens, start = self.norm_tokens(features.tokens), slots
+        slots, attention = in_chunks(self._iterate, features.tokens, slots)
+        masks = attention.unflatten(1, (-1, self.heads)).sum(dim=2)
+        return slotkit.Grouping(slots=slots, masks=masks.unflatten(-1, features.grid))
+
+    def _iterate(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+        tokens, start = self.norm_tokens(tokens), slots
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.gradient == "full"):
             for _ in range(self.iterations - 1):
                 slots, _ = self._attend(tokens, slots)
@@ -57,9 +62,7 @@ class SlotAttention(slotkit.Grouper):
             slots = slots.detach()
         elif self.gradient == "bilevel":
             slots = slots.detach() + (start - start.detach())
-        slots, attention = self._attend(tokens, slots)
-        masks = attention.unflatten(1, (-1, self.heads)).sum(dim=2)
-        return slotkit.Grouping(slots=slots, masks=masks.unflatten(-1, features.grid))
+        return self._attend(tokens, slots)
 
     def _attend(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
         """One round. W_k folds into the queries and W_v follows the mean, so neither meets N."""

@@ -41,7 +41,6 @@ def sweep(
     *grid: Annotated[str, Parameter(name="KEY=VALUES")],
     out: Path,
     data: Path | None = None,
-    json: bool = False,
 ) -> int:
     """Train every combination of some settings, and compare them. The same command resumes.
 
@@ -50,18 +49,17 @@ def sweep(
         grid: Each key's values, as model.grouper=sa,psa_proj seed=0,1,2 train.steps=100.
         out: The folder for the runs.
         data: The data set's folder. Generated data sets need none.
-        json: Print one JSON object.
     """
     swept = slotkit.sweep(recipe, grid, data, out=out)
     try:
         if swept.runs:
-            print_result(slotkit.compare(swept.runs, data), tables.print_study, json)
+            print_result(slotkit.compare(swept.runs, data), tables.print_study, as_json=False)
     except slotkit.SlotkitError as error:
         say(f"The runs are trained, but there is no table: {error}")
     for folder, reason in swept.failed.items():
         say(f"error: {folder}: {reason}")
     say(f"Runs finished: {len(swept.runs)}, failed: {len(swept.failed)}. They are in {out}")
-    return 1 if swept.failed else 0
+    return report_unreadable(swept.unreadable) or int(bool(swept.failed))
 
 
 def segment(
@@ -93,7 +91,7 @@ def segment(
 
 def extract(
     run: str, /, *overrides: Override, out: Path, data: Path | None = None, split: str | None = None
-) -> None:
+) -> int:
     """Write each image's slots, masks and mixture parameters to one HDF5 file.
 
     Args:
@@ -102,8 +100,9 @@ def extract(
         data: The data set's folder; by default the one that the run was trained on.
         split: The images; by default val.
     """
-    slotkit.extract(run, data, out=out, split=split, overrides=overrides)
+    extracted = slotkit.extract(run, data, out=out, split=split, overrides=overrides)
     say(f"The slots are in {out}")
+    return report_unreadable(extracted.unreadable)
 
 
 def sample(

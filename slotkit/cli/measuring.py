@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import slotkit
 from slotkit.cli import tables
-from slotkit.cli.common import Override, paths_and_overrides, print_result
+from slotkit.cli.common import Override, paths_and_overrides, print_result, report_unreadable
 
 
 def evaluate(
@@ -22,7 +22,7 @@ def evaluate(
     csv: Path | None = None,
     picture: Path | None = None,
     json: bool = False,
-) -> None:
+) -> int:
     """Score a model's masks or reconstructions.
 
     Args:
@@ -42,6 +42,7 @@ def evaluate(
         run, data, split=split, void=void, refine=refine, overrides=overrides, **files
     )
     print_result(result, lambda result: tables.print_scores({"score": result}), json)
+    return report_unreadable(result.unreadable)
 
 
 def score(
@@ -56,7 +57,7 @@ def score(
     report: Path | None = None,
     csv: Path | None = None,
     json: bool = False,
-) -> None:
+) -> int:
     """Score masks from any other code, by the same protocol.
 
     Args:
@@ -74,6 +75,7 @@ def score(
     settings: dict[str, Any] = {"like": like, "split": split, "void": void, "frame": frame}
     result = slotkit.score(masks, data, report=report, csv=csv, overrides=overrides, **settings)
     print_result(result, lambda result: tables.print_scores({"score": result}), json)
+    return report_unreadable(result.unreadable)
 
 
 def compare(
@@ -85,7 +87,7 @@ def compare(
     untrained: bool = False,
     plot: Path | None = None,
     json: bool = False,
-) -> None:
+) -> int:
     """Score runs side by side, with the mean and spread over each config's seeds.
 
     Args:
@@ -112,6 +114,7 @@ def compare(
         print_result(study, tables.print_study, json)
     else:
         print_result(study, lambda study: print(getattr(study, f"to_{format}")(), end=""), json)
+    return report_unreadable(study.unreadable)
 
 
 def probe(

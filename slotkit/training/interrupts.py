@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_stop() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C or SIGTERM into a flag. A second one stops at once."""
+    """Turn Ctrl-C or SIGTERM into a flag. A second Ctrl-C stops at once."""
     stop = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield stop
@@ -16,7 +16,8 @@ def deferred_stop() -> Iterator[threading.Event]:
 
     def on_signal(number: int, _: object) -> None:
         stop.set()
-        signal.signal(number, previous[number])
+        if number == signal.SIGINT:  # SIGTERM may come twice: from a scheduler, and a launcher
+            signal.signal(number, previous[number])
 
     previous: dict = {n: signal.signal(n, on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
     try:

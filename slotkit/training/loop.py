@@ -27,7 +27,7 @@ from slotkit.pictures import save_picture, slot_sheet
 from slotkit.recipes import Overrides
 from slotkit.runs import Run
 from slotkit.splits import open_dataset
-from slotkit.team import team
+from slotkit.team import SharedError, team
 from slotkit.training import checkpoint
 from slotkit.training.collapse import collapse
 from slotkit.training.interrupts import deferred_stop
@@ -90,21 +90,28 @@ class _Trainer:
     def __init__(self, config: Config, run: Run, model: Model | None) -> None:
         self.config, self.settings, self.run = config, config.train, run
         self.team, self.device = team(), best_device()
-        self.dataset = open_dataset(config, None)
-        self.order = Order(self.dataset, self.settings, config.seed)
-        self.indices = self.order.indices
+        self.team.each(partial(self._build, model))
         self.facts = self._facts()
         self.precision = choose_precision(self.facts["precision"], self.device)
-        self.scoring = read_config(config, {"eval.split": self.settings.score_split})
+        self.team.each(self._equip)
+
+    def _build(self, model: Model | None) -> None:
+        self.dataset = open_dataset(self.config, None)
+        self.order = Order(self.dataset, self.settings, self.config.seed)
+        self.indices = self.order.indices
+        self.list_hash = self.dataset.list_hash(self.indices)
+        self.scoring = read_config(self.config, {"eval.split": self.settings.score_split})
         self.scored = None
         if self.settings.score_every:
-            self.scored = open_dataset(config, self.settings.score_split)
+            self.scored = open_dataset(self.config, self.settings.score_split)
 
-        torch.manual_seed(config.seed)
-        self.model = model or Model(config)
-        self.model.config = config
+        torch.manual_seed(self.config.seed)
+        self.model = model or Model(self.config)
+        self.model.config = self.config
         self.objective = Objective(self.model).to(self.device).train()
         self._warn_of_mismatches()
+
+    def _equip(self) -> None:
         self.stepper = Stepper(self.objective, self.precision)
         self.optimizer = self.stepper.optimizer
         self.feeder = Feeder(
@@ -130,15 +137,18 @@ class _Trainer:
 
     def _facts(self) -> dict:
         """The precision and the images, which a resumed run must keep."""
+        precision = choose_precision(self.settings.precision, self.device)
+        if precision == "int8" and not any(s.identity() for s in self.objective.stages().values()):
+            precision = "float32"  # nothing is frozen
         facts = {
             "id": uuid.uuid4().hex,
-            "precision": choose_precision(self.settings.precision, self.device),
+            "precision": precision,
             "images": len(self.indices),
-            "image_list_hash": self.dataset.list_hash(self.indices),
+            "image_list_hash": self.list_hash,
         }
         stored = self.team.on_main(lambda: facts | (self.run.record() if self.run.exists() else {}))
-        if set(self.team.each(lambda: facts["image_list_hash"])) != {stored["image_list_hash"]}:
-            raise SlotkitError(
+        if set(self.team.each(lambda: self.list_hash)) != {stored["image_list_hash"]}:
+            raise SharedError(
                 f"{self.run.folder} is trained on other images. Give it the same data, on every "
                 "machine, or choose another folder."
             )
@@ -151,8 +161,8 @@ class _Trainer:
                 say(f"{self.run.folder} has already had its {step:,} steps.")
             else:
                 self._announce(step)
-                for crops in self.team.shares_of_disk_work(self.order.distinct(step or 0)):
-                    self.team.each(partial(self.feeder.fill, crops))
+                for share in self.team.shares_of_disk_work(self.order.distinct(step or 0)):
+                    self.team.each(partial(self.feeder.fill, *share))
             if step is None:
                 self.team.on_main(self._begin)
             self._resume(step or 0)
@@ -249,7 +259,7 @@ class _Trainer:
     def _require_finite(self, value: torch.Tensor, done: int) -> None:
         if not value.isfinite():
             self.log(done, stopped="the loss or its gradient is NaN or infinite")
-            raise SlotkitError(
+            raise SharedError(
                 f"The loss or its gradient turned NaN or infinite at step {done:,}. "
                 f"{self.run.folder} keeps its checkpoint of step {self.saved_step:,}. "
                 "Start a new run with a lower train.lr."

@@ -75,12 +75,14 @@ class Stepper:
         return {name: value.detach() for name, value in terms.items()}
 
     def _add_up(self, totals: Tensors) -> None:
-        tensors = list(totals.values())
-        for parameter in self.optimizer.parameters:
-            if parameter.grad is None:  # another process's images may have reached it
-                parameter.grad = torch.zeros_like(parameter)
-            tensors.append(parameter.grad)
-        team().add_up(tensors)
+        """A parameter that no process's images reached keeps no gradient, as in one process."""
+        parameters = self.optimizer.parameters
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        uses = torch.tensor([float(p.grad is not None) for p in parameters]).to(self._device)
+        team().add_up([*totals.values(), *gradients, uses])
+        for parameter, gradient, count in zip(parameters, gradients, uses, strict=True):
+            if parameter.grad is None and count:
+                parameter.grad = gradient
 
     def _clipped_norm(self) -> Tensor:
         limit = self._config.train.clip or math.inf
