@@ -9,10 +9,10 @@ from typing import Any
 import tomli_w
 
 from slotkit import weights
+from slotkit.captions import caption, with_interval
 from slotkit.config import MODEL_PARTS, Config, flattened
 from slotkit.files import write_atomically
-from slotkit.markup import Sheet, markdown, with_interval
-from slotkit.report import caption
+from slotkit.markup import Sheet, markdown
 from slotkit.runs import Run
 
 _SEAL = "<!-- slotkit keeps this card up to date until you edit it: "

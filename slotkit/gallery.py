@@ -9,15 +9,15 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from slotkit.captions import MASK_SOURCES, with_interval
 from slotkit.comparison import Comparison
 from slotkit.console import printable
 from slotkit.files import replacing
 from slotkit.images import resize_labels
-from slotkit.markup import with_interval
 from slotkit.metrics import VOID
 from slotkit.pictures import overlay, tiles
 from slotkit.registry import installed
-from slotkit.report import MASK_SOURCES, Report
+from slotkit.report import Report
 
 START = '<!doctype html>\n<meta name="generator" content="slotkit">'
 MAX_IMAGES = 5000

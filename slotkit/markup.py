@@ -54,10 +54,6 @@ def latex(text: str) -> str:
     return printable(text).translate(str.maketrans(_LATEX))
 
 
-def with_interval(mean: float, interval: Iterable[float]) -> str:
-    return "{:.3f} [{:.3f}, {:.3f}]".format(mean, *interval)
-
-
 def to_csv(rows: Iterable[Sequence[str | float | None]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe. NaN is an empty cell."""
     buffer = io.StringIO()

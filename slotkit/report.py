@@ -1,15 +1,15 @@
 """Each image's scores, with the rules that they were taken under."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
 from slotkit import markup, metrics
+from slotkit.captions import caption
 
-MASK_SOURCES = ("attention", "decoder", "masks")
 CSV_START = "image,protocol,"
 
 
@@ -89,24 +89,3 @@ class Report:
         lines = zip(self.ids, *(values.tolist() for values in columns.values()), strict=True)
         rows = ([image, protocol, *scores] for image, *scores in lines)
         return CSV_START + markup.to_csv([list(columns), *rows])
-
-
-def caption(
-    images: int,
-    data: str,
-    split: str,
-    protocol: Mapping[str, Any],
-    precision: str | None,
-    measures: Iterable[str],
-) -> str:
-    pieces = [f"{images:,} {split} images of {data}"]
-    if rule := protocol.get("hold_out"):
-        pieces.append(f"held out: {rule}")
-    if any(measure.startswith(MASK_SOURCES) for measure in measures):
-        refined = (
-            f"refined by {refiner['name']}" if (refiner := protocol["refine"]) else "unrefined"
-        )
-        pieces.append(f"void {protocol['void']}, masks of {protocol['mask_size']} px, {refined}")
-    if precision not in (None, "float32"):
-        pieces.append(f"frozen encoder in {precision}")
-    return "; ".join(pieces)

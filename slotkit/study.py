@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from slotkit import markup
-from slotkit.report import caption
+from slotkit.captions import caption
 
 
 @attrs.frozen(kw_only=True, eq=False)

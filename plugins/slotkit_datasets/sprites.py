@@ -14,6 +14,7 @@ from slotkit_datasets.splits import split_number
 
 _SHAPES = np.array(["triangle", "circle", "square"])
 _TRIANGLE_INRADIUS = 3**-0.75  # of an equilateral triangle with an area of 1
+_REACH = 0.15 * 2 * _TRIANGLE_INRADIUS  # from the largest triangle's centre to a corner
 
 
 class Sprites(slotkit.Dataset):
@@ -80,10 +81,18 @@ class Sprites(slotkit.Dataset):
     def _coverage(self, indices: Sequence[int], size: int) -> Tensor:
         """How much of each pixel each object covers, `B objects H W`, from its signed distance."""
         f = {name: values[list(indices), :, None, None] for name, values in self._objects.items()}
-        centres = (torch.arange(size) + 0.5) / size
-        right, down = (centres - f["x"]).abs(), centres[:, None] - f["y"]
+        # Only a window around each object is drawn.
+        side = min(size, math.ceil(2 * _REACH * size) + 3)
+        columns, rows = (
+            (f[axis] * size - side / 2).round().long().clamp(0, size - side) + torch.arange(side)
+            for axis in "xy"
+        )
+        right, down = ((columns + 0.5) / size - f["x"]).abs(), (rows.mT + 0.5) / size - f["y"]
         triangle = down.maximum(right * 3**0.5 / 2 - down / 2) - f["scale"] * _TRIANGLE_INRADIUS
         circle = (right.square() + down.square()).sqrt() - f["scale"] / math.sqrt(math.pi)
         square = right.maximum(down.abs()) - f["scale"] / 2
         distance = triangle.where(f["shape"] == 0, circle.where(f["shape"] == 1, square))
-        return (0.5 - distance * size).clamp(0, 1) * f["present"]
+        windows = (0.5 - distance * size).clamp(0, 1) * f["present"]
+        coverage = windows.new_zeros(*windows.shape[:2], size * size)
+        coverage.scatter_(2, (rows.mT * size + columns).flatten(2), windows.flatten(2))
+        return coverage.unflatten(2, (size, size))

@@ -81,4 +81,4 @@ def _pretrained(name: str, weights: Path | None) -> VisionTransformer:
     architecture = timm.models.split_model_name_tag(name)[0]
     if timm.is_model(name) and architecture not in timm.list_models(module="vision_transformer"):
         raise slotkit.SlotkitError(f"dino needs one of timm's plain ViTs, and {name} is not one.")
-    return slotkit.pretrained.timm_model(name, weights, dynamic_img_size=True)
+    return slotkit.pretrained.timm_model(name, weights, dynamic_img_size=True, weight_init="skip")
