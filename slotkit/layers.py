@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from slotkit.errors import SlotkitError
 from slotkit.noise import batch_noise
 
-_CACHED_VALUES = 2**21
+_CHUNK_VALUES = 7_500_000  # above 32 MB, glibc gives each tensor fresh pages
 
 
 def mlp(widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
@@ -70,13 +70,18 @@ def is_recording() -> bool:
 
 
 def in_chunks(
-    function: Callable[[Tensor, Tensor], Sequence[Tensor]], tokens: Tensor, slots: Tensor
+    function: Callable[..., Sequence[Tensor]], *batches: Tensor, values: int
 ) -> Sequence[Tensor]:
-    """`function(tokens, slots)`, for as many images at a time as stay in a CPU's cache."""
-    if not tokens.is_cpu or is_recording() or tokens.numel() <= 2 * _CACHED_VALUES:
-        return function(tokens, slots)
-    images = max(1, _CACHED_VALUES // tokens[0].numel())
-    results = map(function, tokens.split(images), slots.split(images))
+    """`function(*batches)`, a few images at a time on a CPU, where large tensors are slow.
+
+    Args:
+        function: Its arguments and results have the images as their first axis.
+        batches: Its arguments.
+        values: The size of its largest tensor, for one image.
+    """
+    if not batches[0].is_cpu or is_recording() or len(batches[0]) * values <= _CHUNK_VALUES:
+        return function(*batches)
+    results = map(function, *(batch.split(max(1, _CHUNK_VALUES // values)) for batch in batches))
     return [torch.cat(pieces) for pieces in zip(*results, strict=True)]
 
 

@@ -12,6 +12,7 @@ from typing import Literal
 import attrs
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 Tensors = dict[str, Tensor]
 """Tensors by name."""
@@ -139,3 +140,22 @@ class Output:
         if self.decoding is not None and self.decoding.masks is not None:
             masks["decoder"] = self.decoding.masks
         return masks
+
+
+def _let_torch_look_inside(record: type) -> None:
+    """So that `torch.export` can return it."""
+    names = list(attrs.fields_dict(record))
+    pytree.register_pytree_node(
+        record,
+        lambda one: ([getattr(one, name) for name in names], None),
+        lambda values, _: record(**dict(zip(names, values, strict=True))),
+        serialized_type_name=f"slotkit.{record.__name__}",
+        flatten_with_keys_fn=lambda one: (
+            [(pytree.GetAttrKey(n), getattr(one, n)) for n in names],
+            None,
+        ),
+    )
+
+
+for _record in (Features, Grouping, Decoding, Output):
+    _let_torch_look_inside(_record)

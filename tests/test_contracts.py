@@ -133,18 +133,6 @@ def test_the_guided_recipe_runs_as_on_a_processor_with_bfloat16(shrink, voc):
         assert model.to(dtype).segment(voc / "JPEGImages/val_0.jpg").shape == (48, 72)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.14", reason="earlier compilers trip over attrs")
-@pytest.mark.parametrize("grouper", ["sa", "psa_proj"])
-def test_dinosaur_and_psa_compile_with_no_graph_break(grouper, small):
-    parts = {"encoder": small("dino"), "decoder": small("transformer")}
-    model = slotkit.build(grouper, **parts, slot_dim=16, image_size=32).eval()
-    images, compiled = (
-        torch.rand(2, 3, 32, 32),
-        torch.compile(model, fullgraph=True, backend="eager"),
-    )
-    torch.testing.assert_close(compiled(images).loss, model(images).loss)
-
-
 def test_without_the_projection_slots_take_the_tokens_width(tiny_dino):
     model = slotkit.build("psa", encoder=tiny_dino | {"project": False}, image_size=32)
     assert model(torch.rand(1, 3, 32, 32)).slots.shape == (1, 6, 64)

@@ -79,3 +79,12 @@ def test_broadcast_is_a_mixture_of_slots_decoded_alone():
     together = decoder.generate(slots)
     assert together.reconstruction.shape == (2, 3, 35, 35)
     torch.testing.assert_close(together.reconstruction, (together.masks[:, :, None] * alone).sum(1))
+
+
+@pytest.mark.parametrize("name", ["mlp", "broadcast", "dense"])
+def test_an_additive_decoder_gives_the_same_in_chunks(name, small, monkeypatch):
+    model = slotkit.build("psa", encoder="pixels", decoder=small(name), image_size=16)
+    slots, active = torch.randn(3, 4, 5), torch.arange(4) < torch.tensor([[1], [4], [2]])
+    whole = attrs.asdict(model.decoder.generate(slots, active))
+    monkeypatch.setattr(slotkit.layers, "_CHUNK_VALUES", 1)
+    torch.testing.assert_close(attrs.asdict(model.decoder.generate(slots, active)), whole)

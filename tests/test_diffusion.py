@@ -4,8 +4,10 @@ import torch.nn.functional as F
 
 import oracles
 import slotkit
+from slotkit_encoders import spectrum
 from slotkit_encoders.diffusion import Diffusion
 from slotkit_encoders.pixels import Pixels
+from slotkit_encoders.walk import Walk
 
 
 def walk_of(images, steps):
@@ -89,3 +91,16 @@ def test_with_the_real_dino_diffusion_beats_raw_tokens_and_refinement_adds_more(
     diffused = score("psa_training_free_small")
     assert diffused > raw + 0.04
     assert score("psa_training_free_small", "eval.refine=true") > diffused + 0.015
+
+
+@pytest.mark.parametrize("noise", [0, 0.3, 3])
+@pytest.mark.parametrize("segments", [1, 3, 8])
+def test_the_walk_among_many_tokens_is_that_of_the_whole_spectrum(noise, segments, monkeypatch):
+    maps = F.interpolate(torch.randn(2, 64, segments, segments), (24, 30))
+    tokens = slotkit.layers.to_tokens(maps + noise * torch.randn_like(maps))
+    walk = Walk(steps=40, contrast=0.5, modes=16, power=3, radius=2.3)
+    fast = walk.factors(tokens, (24, 30))
+    monkeypatch.setattr(spectrum, "_FEW_TOKENS", 1000)
+    exact = walk.factors(tokens.double(), (24, 30))
+    fast, exact = (side["from"] @ side["to"].mT for side in (fast, exact))
+    assert (fast - exact).norm() < 0.03 * exact.norm()

@@ -150,7 +150,7 @@ def test_a_batch_that_is_taken_in_chunks_gives_the_same_values_and_gradients(nam
     grouper = randomised(slotkit.specs.construct("grouper", name, sizes, "grouper"))
     tokens, start = (torch.randn(5, n, 8, dtype=torch.float64).requires_grad_() for n in (12, 3))
     whole = grouper(features_of(tokens), start)
-    monkeypatch.setattr(slotkit.layers, "_CACHED_VALUES", 2 * 12 * 8)
+    monkeypatch.setattr(slotkit.layers, "_CHUNK_VALUES", 4 * 12 * 8)
     chunked = grouper(features_of(tokens), start)
     sides = ([grouping.slots, grouping.masks] for grouping in (chunked, whole))
     assert_same_values_and_gradients(*sides, [tokens, start, *grouper.parameters()])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import slotkit
-from slotkit.layers import compete, is_recording
+from slotkit.layers import compete, in_chunks, is_recording
 
 
 class Mixer:
@@ -57,16 +57,29 @@ class Mixer:
 class Additive(slotkit.Decoder):
     skips_inactive = True
 
-    def __init__(self, size: tuple[int, int], ground: bool) -> None:
+    def __init__(self, size: tuple[int, int], ground: bool, width: int) -> None:
+        """`width` is how many values its widest layer holds for each slot and position."""
         super().__init__()
-        self.size, self.ground = size, ground
+        self.size, self.ground, self._width = size, ground, width
 
     def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
-        mixer = Mixer(grouping.slots, grouping.active, self.ground)
-        return self._decode(mixer, features.target.shape[2:])
+        return self._in_chunks(grouping.slots, grouping.active, features.target.shape[2:])
 
     def generate(self, slots: Tensor, active: Tensor | None = None) -> slotkit.Decoding:
-        return self._decode(Mixer(slots, active, self.ground), self.size)
+        return self._in_chunks(slots, active, self.size)
+
+    def _in_chunks(
+        self, slots: Tensor, active: Tensor | None, size: Sequence[int]
+    ) -> slotkit.Decoding:
+        def decode(slots: Tensor, active: Tensor | None = None) -> list[Tensor]:
+            found = self._decode(Mixer(slots, active, self.ground), size)
+            return [x for x in (found.reconstruction, found.masks, found.layers) if x is not None]
+
+        given = [slots] if active is None else [slots, active]
+        found = in_chunks(decode, *given, values=slots.shape[1] * size[0] * size[1] * self._width)
+        return slotkit.Decoding(
+            reconstruction=found[0], masks=found[1], layers=found[2] if found[2:] else None
+        )
 
     @abstractmethod
     def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding: ...

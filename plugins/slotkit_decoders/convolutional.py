@@ -34,7 +34,7 @@ class BroadcastDecoder(Additive):
         channels: Count = 64,
         kernel_size: Count = 5,
     ) -> None:
-        super().__init__(target_grid, leaves_ground)
+        super().__init__(target_grid, leaves_ground, channels)
         self.positions = LinearPositions(slot_dim)
         widths = (slot_dim, channels, target_dim + 1)
         self.convolutions = Enlarger(target_grid, 8, widths, kernel_size)

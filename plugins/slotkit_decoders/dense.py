@@ -38,7 +38,7 @@ class DenseDecoder(Additive):
         hidden_dim: Count = 128,
         layers: Count = 1,
     ) -> None:
-        super().__init__(target_grid, leaves_ground)
+        super().__init__(target_grid, leaves_ground, target_dim + 1)
         # Or a faint mask times a glaring colour would do as well as a true one.
         self.bound = nn.Sigmoid() if target_kind == "pixels" else nn.Identity()
         self.patch = math.ceil(max(target_grid) / _CELLS_A_SIDE)

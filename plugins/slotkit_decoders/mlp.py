@@ -42,9 +42,9 @@ class MLPDecoder(Additive):
         positions: Literal["learned", "linear"] | None = None,
         sample: Count | None = None,
     ) -> None:
-        super().__init__(target_grid, leaves_ground)
         on_tokens = target_kind == "tokens"
         width = hidden_dim or (2048 if on_tokens else 64)
+        super().__init__(target_grid, leaves_ground, width)
         self.sample, self.target_kind = sample, target_kind
         learned = positions == "learned" if positions else on_tokens
         self.positions = (

@@ -87,7 +87,7 @@ class TransformerDecoder(slotkit.Decoder):
     def forward(self, grouping: slotkit.Grouping, features: slotkit.Features) -> slotkit.Decoding:
         size = features.target.shape[2:]
         target = to_tokens(to_patches(features.target.detach(), self.patch)).to(self.start.dtype)
-        shifted = torch.cat([self.start.expand(len(target), 1, -1), target], dim=1)
+        shifted = torch.cat([self.start.expand(target.shape[0], 1, -1), target], dim=1)
         codes = self._codes(size)
         hidden = self.embed_tokens(shifted[:, : len(codes)])
         if self.training and self.blind:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 import slotkit
 from slotkit.layers import full_precision, widened
+from slotkit_encoders.spectrum import spectrum
 
 MAX_TOKENS = 4096
 _WEAKEST_LINK = 1e-6  # no token is left without neighbours
@@ -29,7 +30,7 @@ class Walk:
         with full_precision(tokens):
             affinity = self._affinity(widened(tokens), grid)
             roots = affinity.sum(dim=-1, keepdim=True).clamp_min(1e-30).sqrt()
-            values, vectors = _spectrum(affinity.div_(roots).div_(roots.mT), self.modes + 1)
+            values, vectors = spectrum(affinity.div_(roots).div_(roots.mT), self.modes + 1)
         strongest_split = values[..., -2:-1].clamp(1e-6, 1 - 1e-6)
         until_faded = values.new_tensor(self.contrast).log() / strongest_split.log()
         fading = values[..., 1:].clamp(0, 1) ** until_faded.clamp(1, self.steps)
@@ -42,15 +43,6 @@ class Walk:
         nearness = F.threshold(nearness, _WEAKEST_LINK, 0).fill_diagonal_(0)  # denormals are slow
         likeness = (directions @ directions.mT).clamp_min_(0).pow_(self.power)
         return likeness.clamp_min_(_WEAKEST_LINK).mul_(nearness)
-
-
-def _spectrum(matrices: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The largest eigenvalues `B 1 count`, ascending, and their vectors; zeros if there are few."""
-    values, vectors = torch.linalg.eigh(matrices.cpu() if matrices.is_mps else matrices)
-    padding = (count - matrices.shape[-1], 0)  # which crops when negative
-    values, vectors = (F.pad(x, padding).to(matrices.device) for x in (values[:, None], vectors))
-    # An eigenvector's sign is arbitrary, and would differ from one device to the next.
-    return values, vectors * vectors.gather(1, vectors.abs().argmax(dim=1, keepdim=True)).sign()
 
 
 def require_few_tokens(grid: tuple[int, int]) -> None:

@@ -50,7 +50,9 @@ class _ProbabilisticSlotAttention(slotkit.Grouper):
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
         with full_precision(slots):
-            attention, weights, means, variances = in_chunks(self._fit, features.tokens, slots)
+            powers = 2 * features.tokens.shape[1:].numel()
+            fitted = in_chunks(self._fit, features.tokens, slots, values=powers)
+        attention, weights, means, variances = fitted
         found = means
         if self.sample:
             found = means + variances.sqrt() * self.noise(features, *means.shape[1:])

@@ -49,7 +49,8 @@ class SlotAttention(slotkit.Grouper):
         self.update = SlotUpdate(slot_dim, hidden_dim or 2 * slot_dim)
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
-        slots, attention = in_chunks(self._iterate, features.tokens, slots)
+        values = 2 * features.tokens.shape[1:].numel()  # the tokens and their gradient
+        slots, attention = in_chunks(self._iterate, features.tokens, slots, values=values)
         masks = attention.unflatten(1, (-1, self.heads)).sum(dim=2)
         return slotkit.Grouping(slots=slots, masks=masks.unflatten(-1, features.grid))
 
