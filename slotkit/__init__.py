@@ -8,7 +8,17 @@ from slotkit.files import read_text
 from slotkit.registry import Registry, available, hookimpl, register
 
 if TYPE_CHECKING:
-    from slotkit import arrays, images, layers, metrics, options, pretrained, testing, weights
+    from slotkit import (
+        arrays,
+        crops,
+        images,
+        layers,
+        metrics,
+        options,
+        pretrained,
+        testing,
+        weights,
+    )
     from slotkit.comparing import compare
     from slotkit.comparison import Comparison
     from slotkit.config import Config, read_config
@@ -29,7 +39,7 @@ if TYPE_CHECKING:
     from slotkit.scoring import score
     from slotkit.segmentation import Segmented, segment
     from slotkit.showcase import demo
-    from slotkit.splits import open_dataset
+    from slotkit.splits import open_dataset, split_number
     from slotkit.storage import cache_folder, cache_size, clear_cache
     from slotkit.study import Row, Study
     from slotkit.sweeps import Swept, sweep
@@ -38,6 +48,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `slotkit list` and a plug-in's hook need no torch.
 _PUBLIC_MODULES = (
     "arrays",
+    "crops",
     "images",
     "layers",
     "metrics",
@@ -63,7 +74,7 @@ _NAMES_BY_MODULE = {
     "generation.sampling": ("aggregate_posterior", "sample"),
     "study": ("Row", "Study"),
     "probes": ("Probed", "probe"),
-    "splits": ("open_dataset",),
+    "splits": ("open_dataset", "split_number"),
     "images": ("read_image",),
     "model": ("Model", "build"),
     "parts": ("Decoder", "Encoder", "Grouper", "Loss", "Prior", "Refiner"),
@@ -113,6 +124,7 @@ __all__ = [
     "cache_size",
     "clear_cache",
     "compare",
+    "crops",
     "demo",
     "evaluate",
     "extract",
@@ -135,6 +147,7 @@ __all__ = [
     "say",
     "score",
     "segment",
+    "split_number",
     "sweep",
     "testing",
     "train",

@@ -112,3 +112,9 @@ def scattered(total: int, count: int) -> np.ndarray:
     if not 0 < count < total:
         return np.arange(total)
     return np.sort(np.random.RandomState(0).permutation(total)[:count])
+
+
+def on_circle(values: np.ndarray, period: float) -> np.ndarray:
+    """A periodic factor's cosine and sine, on a new last axis."""
+    turns = 2 * np.pi * values / period
+    return np.stack([np.cos(turns), np.sin(turns)], axis=-1)

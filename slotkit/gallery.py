@@ -12,8 +12,8 @@ from torch import Tensor
 from slotkit.captions import MASK_SOURCES, with_interval
 from slotkit.comparison import Comparison
 from slotkit.console import printable
+from slotkit.crops import resize_labels
 from slotkit.files import replacing
-from slotkit.images import resize_labels
 from slotkit.metrics import VOID
 from slotkit.pictures import overlay, tiles
 from slotkit.registry import installed

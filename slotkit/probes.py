@@ -21,7 +21,7 @@ from sklearn import (
 
 from slotkit import options
 from slotkit.config import Source
-from slotkit.data import Dataset
+from slotkit.data import Dataset, on_circle
 from slotkit.errors import SlotkitError, unknown
 from slotkit.inference import Subject, changes_of, groupings, open_subject
 from slotkit.model import Model
@@ -129,8 +129,7 @@ def _probe_factor(
             f"Every training image has the value {truth['train'][0]}: no probe fits."
         )
     if period is not None:
-        turns = {split: 2 * np.pi * values / period for split, values in truth.items()}
-        truth = {split: np.stack([np.cos(t), np.sin(t)], axis=1) for split, t in turns.items()}
+        truth = {split: on_circle(values, period) for split, values in truth.items()}
     scores = {}
     for name, estimator in (
         _classifiers() if is_text else _regressors(truth["train"].ndim)

@@ -46,6 +46,13 @@ def open_dataset(source: Source, split: str | None = None, overrides: Overrides 
     return dataset
 
 
+def split_number(split: str | None) -> int:
+    """0 for the images to train on, 1 for `val` and 2 for `test`. Other names are refused."""
+    if (split := split or "train") not in _SPLITS:
+        raise unknown("split", split, _SPLITS)
+    return _SPLITS.index(split)
+
+
 def _rule(dataset: Dataset, hold_out: str) -> str:
     if not dataset.factors:
         raise SlotkitError("This data set has no factors, so data.hold_out cannot apply to it.")
@@ -58,9 +65,7 @@ def _rule(dataset: Dataset, hold_out: str) -> str:
 
 
 def _chosen(dataset: Dataset, rule: str | None, split: str, has_splits: bool) -> np.ndarray:
-    if not has_splits and split not in _SPLITS:
-        raise unknown("split", split, _SPLITS)
-    if not has_splits and split == "test" and rule is None:
+    if not has_splits and _SPLITS[split_number(split)] == "test" and rule is None:
         raise SlotkitError("Nothing is held out, so there is no test split. Set data.hold_out.")
     held, dropped = (
         rules.matches(text, dataset.factors) if text else np.zeros(len(dataset), dtype=bool)

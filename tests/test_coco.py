@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 
 import slotkit
 from archives import box, write_coco
-from slotkit.images import crop_labels
+from slotkit.crops import crop_labels
 
 # The centre crop is columns 12 to 60.
 A = {"segmentation": [box(12, 0, 36, 24)], "category_id": 1, "iscrowd": 0}

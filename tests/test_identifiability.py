@@ -138,7 +138,7 @@ def test_runs_of_different_configs_get_a_row_each_and_one_between_them(cli):
 
 
 def test_runs_that_are_scored_differently_are_refused_until_a_key_settles_it():
-    runs = [trained("a"), trained("b", "eval.images=50")]
+    runs = [trained("a"), trained("b", "eval.images=50", "seed=1")]
     with pytest.raises(slotkit.SlotkitError, match=r"eval.images is 0 and 50"):
         slotkit.compare(runs)
     assert len(slotkit.compare(runs, overrides=["eval.images=50"]).rows) == 1

@@ -6,7 +6,7 @@ from torchvision.transforms import v2
 
 import slotkit
 from photos import PHOTO_KINDS, save_sideways
-from slotkit import images
+from slotkit import crops, images
 from slotkit.pictures import palette_image
 
 
@@ -68,6 +68,6 @@ def test_crops_are_torchvisions(size):
     pixels = np.random.default_rng(0).integers(64, 192, (size[1], size[0], 3), dtype=np.uint8)
     photo, labels = Image.fromarray(pixels), torch.from_numpy(pixels[..., 0])
     expected = v2.CenterCrop(224)(v2.Resize(224, v2.InterpolationMode.BICUBIC)(photo))
-    assert (images.crop_photo(photo, 224).int() - images.to_tensor(expected)).abs().max() <= 2
+    assert (crops.crop_photo(photo, 224).int() - images.to_tensor(expected)).abs().max() <= 2
     resize = v2.Resize(320, v2.InterpolationMode.NEAREST_EXACT)
-    assert torch.equal(images.crop_labels(labels, 320), v2.CenterCrop(320)(resize(labels[None]))[0])
+    assert torch.equal(crops.crop_labels(labels, 320), v2.CenterCrop(320)(resize(labels[None]))[0])

@@ -115,8 +115,11 @@ def test_ctrl_c_saves_and_a_resume_keeps_the_precision(tiny, monkeypatch):
         before_step(patch, 3, lambda: signal.raise_signal(signal.SIGINT))
         slotkit.train(tiny, out=RUN)
     assert weights.step_of(RUN / "checkpoint.safetensors") == 4
-    other = {"float32": "bfloat16", "bfloat16": "float32"}[Run(RUN).record()["precision"]]
-    monkeypatch.setattr("slotkit.training.loop.choose_precision", lambda *_: other)
+    other = "bfloat16" if Run(RUN).record()["precision"] == "float32" else "float32"
+    monkeypatch.setattr(
+        "slotkit.training.setup.choose_precision",
+        lambda wanted, _: other if wanted == "auto" else wanted,
+    )
     slotkit.train(tiny, out=RUN)
     assert_same_run(RUN, Path("unbroken"))
 

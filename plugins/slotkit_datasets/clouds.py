@@ -8,7 +8,6 @@ from torch import Tensor
 
 import slotkit
 from slotkit.options import Count
-from slotkit_datasets.splits import split_number
 
 _CENTRES = np.array([(0, 0), (-10, -10), (-10, 10), (10, -10), (10, 10)], dtype=np.float32)
 _VARIANCE = 0.5
@@ -30,7 +29,7 @@ class Clouds(slotkit.Dataset):
 
     def __init__(self, *, split: str | None, clouds: Count = 1000) -> None:
         self.ids = [f"{split or 'train'}-{index}" for index in range(clouds)]
-        choices, orders, noise = np.random.default_rng(split_number(split)).spawn(3)
+        choices, orders, noise = np.random.default_rng(slotkit.split_number(split)).spawn(3)
         centres = _CENTRES[choices.random((clouds, len(_CENTRES))).argsort()[:, :_CLUSTERS]]
         self._owners = orders.random((clouds, _CLUSTERS * _POINTS)).argsort() % _CLUSTERS
         offsets = _VARIANCE**0.5 * noise.standard_normal((*self._owners.shape, 2), np.float32)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 import slotkit
-from slotkit.images import crop_labels
+from slotkit.crops import crop_labels
 from slotkit.metrics import VOID
 from slotkit.options import Location
 from slotkit_datasets.photos import Photos, require_files

@@ -17,7 +17,6 @@ import slotkit
 from slotkit.options import Count, Location
 from slotkit_datasets.archives import find_file, reading, require, resized
 from slotkit_datasets.examples import read_examples
-from slotkit_datasets.splits import split_number
 
 _SPLIT_OF_PLACE = np.array([0] * 18 + [1, 2])  # of each 20 scenes
 
@@ -41,7 +40,7 @@ class _MultiObject(slotkit.Dataset):
         scenes: Count | None = None,
         max_objects: Count | None = None,
     ) -> None:
-        wanted, self._size = split_number(split), image_size
+        wanted, self._size = slotkit.split_number(split), image_size
         path = find_file(root, "*.tfrecord*", self.name)
         with reading(path, self.name), closing(read_examples(path)) as examples:
             first = next(examples, None)

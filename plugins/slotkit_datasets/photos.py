@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 import slotkit
-from slotkit.images import crop_labels, crop_photo, open_photo, photo_size, read_labels
+from slotkit.crops import crop_labels, crop_photo
+from slotkit.images import open_photo, photo_size, read_labels
 
 
 class Photos(slotkit.Dataset):

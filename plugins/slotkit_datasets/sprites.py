@@ -10,7 +10,6 @@ from torch import Tensor
 
 import slotkit
 from slotkit.options import Count
-from slotkit_datasets.splits import split_number
 
 _SHAPES = np.array(["triangle", "circle", "square"])
 _TRIANGLE_INRADIUS = 3**-0.75  # of an equilateral triangle with an area of 1
@@ -44,7 +43,7 @@ class Sprites(slotkit.Dataset):
             raise slotkit.SlotkitError("data.min_objects cannot be above data.max_objects.")
         self.ids = [f"{split or 'train'}-{index}" for index in range(scenes)]
         self.image_size, self.max_objects = image_size, max_objects
-        random = np.random.default_rng(split_number(split))
+        random = np.random.default_rng(slotkit.split_number(split))
         draws = torch.from_numpy(random.random((scenes, max_objects, 6), dtype=np.float32))
         x, y, scale, hue, shape, count = draws.unbind(-1)
         counts = min_objects + (count[:, :1] * (max_objects - min_objects + 1)).floor()

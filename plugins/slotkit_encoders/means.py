@@ -12,7 +12,8 @@ import torch
 
 import slotkit
 from slotkit.cli import main
-from slotkit.images import as_floats, crop_photo, find_images, open_photo
+from slotkit.crops import crop_photo
+from slotkit.images import as_floats, find_images, open_photo
 from slotkit_encoders.backbone import Backbone
 from slotkit_encoders.layers import Layer
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 import slotkit
-from slotkit.images import shrunk
+from slotkit.crops import shrunk
 from slotkit.layers import widened
 from slotkit.options import Count, Positive, Side
 

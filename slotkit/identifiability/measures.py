@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from slotkit.console import progress
-from slotkit.data import Dataset
+from slotkit.data import Dataset, on_circle
 from slotkit.identifiability.contrast import contrasts
 from slotkit.identifiability.matching import Matching
 from slotkit.inference import Subject, groupings, one_batch
@@ -46,8 +46,7 @@ def objects_of(dataset: Dataset, indices: list[int]) -> Sets | None:
         if column.dtype.kind == "U":
             pieces.append(column[..., None] == np.unique(column))
         elif period := dataset.periods.get(name):
-            turns = 2 * np.pi * column / period
-            pieces.append(np.dstack([np.cos(turns), np.sin(turns)]))
+            pieces.append(on_circle(column, period))
         else:
             pieces.append(column[..., None])
     if not pieces:

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from slotkit import images
+from slotkit import crops, images
 from slotkit.console import progress
 from slotkit.errors import SlotkitError, warn
 from slotkit.hardware import best_device, reuse_memory
@@ -136,8 +136,8 @@ def _stream(
 
 def _write(path: Path, labels: np.ndarray, destination: Destination) -> None:
     save_picture(palette_image(labels), destination.labels, destination.signature, compress_level=3)
-    height, width = images.shrunk(labels.shape, _OVERLAY_SIDE / max(labels.shape))
+    height, width = crops.shrunk(labels.shape, _OVERLAY_SIDE / max(labels.shape))
     photo = images.open_photo(path, at_least=min(height, width))
     photo = photo.resize((width, height), Image.Resampling.BILINEAR)
-    picture = overlay(photo, images.resize_labels(labels, (height, width)))
+    picture = overlay(photo, crops.resize_labels(labels, (height, width)))
     save_picture(picture, destination.overlay, destination.signature, quality=88)

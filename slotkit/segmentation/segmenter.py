@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from slotkit import images, options
+from slotkit import crops, images, options
 from slotkit.config import SlotCount
 from slotkit.errors import SlotkitError
 from slotkit.hardware import autocast, choose_precision
@@ -35,7 +35,7 @@ class Prepared:
 
     size: tuple[int, int]
     inputs: Tensor
-    detail: Tensor
+    detail: Tensor | None
 
 
 class Segmenter:
@@ -55,11 +55,8 @@ class Segmenter:
         else:
             image = images.from_memory(photo)
             size = (image.height, image.width)
-        inputs, detail = (
-            images.to_tensor(image.resize(shape[::-1], Image.Resampling.BICUBIC, reducing_gap=3))
-            for shape in (self._input_size(size), _within(size, _DETAIL_SIDE**2))
-        )
-        return Prepared(size, inputs, detail)
+        detail = _resized(image, _within(size, _DETAIL_SIDE**2)) if self._refiner else None
+        return Prepared(size, _resized(image, self._input_size(size)), detail)
 
     def masks(self, photos: Sequence[Prepared]) -> list[Tensor]:
         """Each photo's small soft masks, `1 K h w`. Photos of one shape run as a batch."""
@@ -73,7 +70,7 @@ class Segmenter:
                 with autocast(self._precision, model.device):
                     frozen = model.encoder.precompute(inputs, {"precision": self._precision})
                 for photo, masks in zip(batch, self._masks(inputs, frozen).split(1), strict=True):
-                    if self._refiner is not None:
+                    if self._refiner is not None and photo.detail is not None:
                         detail = images.as_floats(photo.detail.to(model.device))
                         masks = self._refiner(detail[None], masks)
                     found[photo] = masks
@@ -107,8 +104,12 @@ class Segmenter:
 def full_size_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:
     """`H W` bytes. A huge photo's are enlarged from a few megapixels, which bounds the memory."""
     labels = to_labels(masks, _within(size, _SMOOTH_VALUES // (masks.shape[1] + 1)))
-    return images.resize_labels(labels[0].numpy(force=True), size)
+    return crops.resize_labels(labels[0].numpy(force=True), size)
+
+
+def _resized(image: Image.Image, size: tuple[int, int]) -> Tensor:
+    return images.to_tensor(image.resize(size[::-1], Image.Resampling.BICUBIC, reducing_gap=3))
 
 
 def _within(size: tuple[int, int], pixels: int) -> tuple[int, int]:
-    return images.shrunk(size, math.sqrt(pixels / math.prod(size)))
+    return crops.shrunk(size, math.sqrt(pixels / math.prod(size)))

@@ -1,8 +1,7 @@
 """The training loop."""
 
 import time
-import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from os import PathLike
@@ -12,28 +11,25 @@ import attrs
 import torch
 
 from slotkit import weights
-from slotkit.cache import Batch, Feeder
+from slotkit.cache import Batch
 from slotkit.card import write_card
-from slotkit.config import Config, Source, read_config
+from slotkit.config import Source, read_config
 from slotkit.console import progress, say
 from slotkit.data import scattered
 from slotkit.errors import SlotkitError, warn
 from slotkit.evaluation import score_model, try_scoring
-from slotkit.hardware import best_device, choose_precision, reuse_memory, spare_memory
+from slotkit.hardware import reuse_memory
 from slotkit.inference import changes_of
 from slotkit.model import Model
-from slotkit.order import Order
 from slotkit.pictures import save_picture, slot_sheet
 from slotkit.recipes import Overrides
 from slotkit.runs import Run
-from slotkit.splits import open_dataset
 from slotkit.team import SharedError, team
 from slotkit.training import checkpoint
 from slotkit.training.collapse import collapse
 from slotkit.training.interrupts import deferred_stop
-from slotkit.training.objective import Objective
 from slotkit.training.optimizer import rate_factor
-from slotkit.training.stepper import Stepper
+from slotkit.training.setup import Setup
 from slotkit.training.trackers import logging, require_trackers
 
 _PICTURED_IMAGES = 8
@@ -84,75 +80,12 @@ def train(
         return _Trainer(config, run, model).train()
 
 
-class _Trainer:
+class _Trainer(Setup):
     """Only the first process touches the run's folder, so that machines need share no disk."""
 
-    def __init__(self, config: Config, run: Run, model: Model | None) -> None:
-        self.config, self.settings, self.run = config, config.train, run
-        self.team, self.device = team(), best_device()
-        self.team.each(partial(self._build, model))
-        self.facts = self._facts()
-        self.precision = choose_precision(self.facts["precision"], self.device)
-        self.team.each(self._equip)
-
-    def _build(self, model: Model | None) -> None:
-        self.dataset = open_dataset(self.config, None)
-        self.order = Order(self.dataset, self.settings, self.config.seed)
-        self.indices = self.order.indices
-        self.list_hash = self.dataset.list_hash(self.indices)
-        self.scoring = read_config(self.config, {"eval.split": self.settings.score_split})
-        self.scored = None
-        if self.settings.score_every:
-            self.scored = open_dataset(self.config, self.settings.score_split)
-
-        torch.manual_seed(self.config.seed)
-        self.model = model or Model(self.config)
-        self.model.config = self.config
-        self.objective = Objective(self.model).to(self.device).train()
-        self._warn_of_mismatches()
-
-    def _equip(self) -> None:
-        self.stepper = Stepper(self.objective, self.precision)
-        self.optimizer = self.stepper.optimizer
-        self.feeder = Feeder(
-            self.dataset,
-            self.objective.stages(),
-            self.precision,
-            self.device,
-            keep=self.settings.views > 0,
-            room=spare_memory(self.device),
-        )
-
-    def _warn_of_mismatches(self) -> None:
-        objects, slots = self.dataset.max_objects, self.config.model.num_slots
-        background = self.model.background_slots(self.dataset)
-        if objects and self.model.grouper.has_masks and slots < objects + background:
-            warn(
-                f"Images hold up to {objects} objects{' and a background' * background}, but there "
-                f"are only {slots} slots. Set model.num_slots={objects + background}."
-            )
-        layout = self.model.encoder.layout
-        if layout.target_kind == "pixels" and layout.target_dim < self.dataset.channels:
-            warn("The images are in colour, but the encoder is grey. Set model.encoder.grey=false.")
-
-    def _facts(self) -> dict:
-        """The precision and the images, which a resumed run must keep."""
-        precision = choose_precision(self.settings.precision, self.device)
-        if precision == "int8" and not any(s.identity() for s in self.objective.stages().values()):
-            precision = "float32"  # nothing is frozen
-        facts = {
-            "id": uuid.uuid4().hex,
-            "precision": precision,
-            "images": len(self.indices),
-            "image_list_hash": self.list_hash,
-        }
-        stored = self.team.on_main(lambda: facts | (self.run.record() if self.run.exists() else {}))
-        if set(self.team.each(lambda: self.list_hash)) != {stored["image_list_hash"]}:
-            raise SharedError(
-                f"{self.run.folder} is trained on other images. Give it the same data, on every "
-                "machine, or choose another folder."
-            )
-        return {key: stored[key] for key in facts}
+    held: ExitStack
+    log: Callable[..., None]
+    saved_step: int
 
     def train(self) -> Trained:
         with ExitStack() as self.held:

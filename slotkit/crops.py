@@ -1,0 +1,56 @@
+"""Resizing and cropping photos and labels, so that the two line up."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from slotkit.images import to_tensor
+
+
+def crop_photo(photo: Image.Image, size: int, place: float = 0.5) -> Tensor:
+    """Resize the short side to `size`, and cut a square at `place` (0 to 1) along the long one."""
+    height, width = resized_for_crop((photo.height, photo.width), size)
+    top, left = _corner((height, width), size, place)
+    across, down = photo.width / width, photo.height / height
+    right, bottom = min((left + size) * across, photo.width), min((top + size) * down, photo.height)
+    box = (left * across, top * down, right, bottom)
+    return to_tensor(photo.resize((size, size), Image.Resampling.BICUBIC, box))
+
+
+def crop_labels(labels: Tensor, size: int, shape: tuple[int, int] | None = None) -> Tensor:
+    """`H W` labels with the short side resized to `size`, or to `shape`, cropped at the centre."""
+    shape = shape or resized_for_crop(labels.shape, size)
+    labels = F.interpolate(labels[None, None].float(), shape, mode="nearest-exact")[0, 0]
+    return centre_square(labels).int()
+
+
+def centre_square(maps: Tensor) -> Tensor:
+    """The largest square in the middle of the last two axes."""
+    side = min(maps.shape[-2:])
+    top, left = _corner(maps.shape[-2:], side, 0.5)
+    return maps[..., top : top + side, left : left + side]
+
+
+def resized_for_crop(shape: Sequence[int], size: int) -> tuple[int, int]:
+    """A height and width with the short side at `size`."""
+    return size * shape[0] // min(shape), size * shape[1] // min(shape)
+
+
+def shrunk(size: Sequence[int], scale: float) -> tuple[int, int]:
+    """A height and width times `scale`, but never larger, and never below one pixel."""
+    height, width = (max(1, round(side * min(1.0, scale))) for side in size)
+    return height, width
+
+
+def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """`H W` byte labels at another height and width."""
+    if labels.shape == size:
+        return labels
+    return np.array(Image.fromarray(labels).resize(size[::-1], Image.Resampling.NEAREST))
+
+
+def _corner(shape: Sequence[int], size: int, place: float) -> tuple[int, int]:
+    return round((shape[0] - size) * place), round((shape[1] - size) * place)

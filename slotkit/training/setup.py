@@ -1,0 +1,87 @@
+"""All that a run trains with, built and checked before anything is written."""
+
+import uuid
+from functools import partial
+
+import torch
+
+from slotkit.cache import Feeder
+from slotkit.config import Config, read_config
+from slotkit.errors import warn
+from slotkit.hardware import best_device, choose_precision, spare_memory
+from slotkit.model import Model
+from slotkit.order import Order
+from slotkit.runs import Run
+from slotkit.splits import open_dataset
+from slotkit.team import SharedError, team
+from slotkit.training.objective import Objective
+from slotkit.training.stepper import Stepper
+
+
+class Setup:
+    def __init__(self, config: Config, run: Run, model: Model | None) -> None:
+        self.config, self.settings, self.run = config, config.train, run
+        self.team, self.device = team(), best_device()
+        self.team.each(partial(self._build, model))
+        self.facts = self._facts()
+        self.precision = choose_precision(self.facts["precision"], self.device)
+        self.team.each(self._equip)
+
+    def _build(self, model: Model | None) -> None:
+        self.dataset = open_dataset(self.config, None)
+        self.order = Order(self.dataset, self.settings, self.config.seed)
+        self.indices = self.order.indices
+        self.list_hash = self.dataset.list_hash(self.indices)
+        self.scoring = read_config(self.config, {"eval.split": self.settings.score_split})
+        self.scored = None
+        if self.settings.score_every:
+            self.scored = open_dataset(self.config, self.settings.score_split)
+
+        torch.manual_seed(self.config.seed)
+        self.model = model or Model(self.config)
+        self.model.config = self.config
+        self.objective = Objective(self.model).to(self.device).train()
+        self._warn_of_mismatches()
+
+    def _equip(self) -> None:
+        self.stepper = Stepper(self.objective, self.precision)
+        self.optimizer = self.stepper.optimizer
+        self.feeder = Feeder(
+            self.dataset,
+            self.objective.stages(),
+            self.precision,
+            self.device,
+            keep=self.settings.views > 0,
+            room=spare_memory(self.device),
+        )
+
+    def _warn_of_mismatches(self) -> None:
+        objects, slots = self.dataset.max_objects, self.config.model.num_slots
+        background = self.model.background_slots(self.dataset)
+        if objects and self.model.grouper.has_masks and slots < objects + background:
+            warn(
+                f"Images hold up to {objects} objects{' and a background' * background}, but there "
+                f"are only {slots} slots. Set model.num_slots={objects + background}."
+            )
+        layout = self.model.encoder.layout
+        if layout.target_kind == "pixels" and layout.target_dim < self.dataset.channels:
+            warn("The images are in colour, but the encoder is grey. Set model.encoder.grey=false.")
+
+    def _facts(self) -> dict:
+        """The precision and the images, which a resumed run must keep."""
+        precision = choose_precision(self.settings.precision, self.device)
+        if precision == "int8" and not any(s.identity() for s in self.objective.stages().values()):
+            precision = "float32"  # nothing is frozen
+        facts = {
+            "id": uuid.uuid4().hex,
+            "precision": precision,
+            "images": len(self.indices),
+            "image_list_hash": self.list_hash,
+        }
+        stored = self.team.on_main(lambda: facts | (self.run.record() if self.run.exists() else {}))
+        if set(self.team.each(lambda: self.list_hash)) != {stored["image_list_hash"]}:
+            raise SharedError(
+                f"{self.run.folder} is trained on other images. Give it the same data, on every "
+                "machine, or choose another folder."
+            )
+        return {key: stored[key] for key in facts}
