@@ -76,6 +76,8 @@ def _sealed(card: bytes) -> bytes:
 def _training(run: Run, config: Config) -> str:
     if (step := weights.step_of(run.weights_file)) is None:
         return "Its weights were not written by slotkit's trainer."
+    if not config.train.steps:
+        return "It has had no training steps."
     return (
         f"It has had {step:,} of {config.train.steps:,} steps on {run.record()['images']:,} "
         "images, without labels."

@@ -46,6 +46,7 @@ class Features:
         grid: `(h, w)`, with `h * w == N`.
         inputs: What the encoder was given: images `B 3 H W`, or point clouds `B N 2`.
         target: What the decoder reconstructs, as a map: pixels `B 3 H W`, or tokens `B C h w`.
+        salience: `B h w` on any grid, with a mean of 1: where objects are, if the encoder can tell.
         seed: Decides, with each image, the noise drawn in evaluation.
         losses: Named scalars to add to the model's loss.
     """
@@ -54,6 +55,7 @@ class Features:
     grid: tuple[int, int]
     inputs: Tensor
     target: Tensor
+    salience: Tensor | None = None
     seed: int = 0
     losses: Tensors = attrs.Factory(dict)
 

@@ -15,7 +15,7 @@ import attrs
 from slotkit.config import Config, Source, read_config
 from slotkit.console import say
 from slotkit.errors import SlotkitError
-from slotkit.inference import changes_of, open_subject
+from slotkit.inference import changes_of
 from slotkit.recipes import Overrides, parse_grid
 from slotkit.rows import short_labels
 from slotkit.runs import Run, runs_in
@@ -84,20 +84,13 @@ def sweep(
     for number, (folder, config) in enumerate(configs.items(), 1):
         say(f"Run {number} of {len(configs)}: {folder}")
         try:
-            unreadable |= _complete(config, folder)
+            unreadable |= train(config, out=folder).unreadable
         except Exception as error:  # a user's own part may fail in any way
             if team().size > 1 and not isinstance(error, SharedError):
                 raise
             failed[folder] = str(error) if isinstance(error, SlotkitError) else repr(error)
             say(f"{folder} failed: {failed[folder]}")
     return Swept([folder for folder in configs if folder not in failed], failed, unreadable)
-
-
-def _complete(config: Config, folder: Path) -> Mapping[str, str]:
-    if config.train.steps:
-        return train(config, out=folder).unreadable
-    team().on_main(lambda: open_subject(config, {}).model.save(folder))
-    return {}
 
 
 def _points(grid: dict[str, list[Any]]) -> dict[str, dict[str, Any]]:

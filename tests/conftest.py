@@ -15,6 +15,7 @@ from slotkit.cli import main
 from slotkit.pictures import palette_image
 from slotkit.registry import installed
 from slotkit_encoders.means import write_means
+from slotkit_encoders.metric import write_metric
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None
@@ -142,6 +143,15 @@ def tiny_means(tiny_dino, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="session")
+def tiny_metric(tiny_dino, tiny_means):
+    settings = tiny_dino | {"means": tiny_means}
+    changes = [f"model.encoder.inner.{key}={value}" for key, value in settings.items()]
+    path = tiny_means.with_name("metric.safetensors")
+    write_metric("voc_best", tiny_means.parent, path, *changes, width=8)
+    return path
+
+
 @pytest.fixture
 def training_free(tiny_dino, tiny_means, tmp_path):
     """`psa_training_free` on a small backbone, as a config file."""
@@ -152,7 +162,7 @@ def training_free(tiny_dino, tiny_means, tmp_path):
 
 
 @pytest.fixture
-def shrink(tiny_dino, tiny_means, training_free, voc, tmp_path):
+def shrink(tiny_dino, tiny_means, tiny_metric, training_free, voc, tmp_path):
     """Gives the overrides that run a recipe in a moment, and with no download."""
 
     def overrides(recipe):
@@ -176,6 +186,8 @@ def shrink(tiny_dino, tiny_means, training_free, voc, tmp_path):
         if encoder["name"] == "dino":
             changes |= {f"{key}.{option}": tiny_dino[option] for option in ("model", "weights")}
             changes |= {f"{key}.means": str(tiny_means), "model.image_size": 64}
+        if encoder.get("metric"):
+            changes[f"{key}.metric"] = str(tiny_metric)
         if encoder.get("components"):
             changes[f"{key}.components"] = 16
         if "guidance" in (config.train.losses or {}):

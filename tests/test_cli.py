@@ -97,7 +97,7 @@ def test_training_on_an_untidy_folder_does_the_rest_and_names_the_broken_photo(
         ("train voc_psa_quick --out run", "give --data DIR"),
         ("train voc_psa_quick --out run --data nowhere", "no folder at"),
         ("train voc_psa_quick --out run --data .", "is not Pascal VOC"),
-        ("train voc_blocks --out run --data download", "nothing to train"),
+        ("train voc_blocks --out run --data download train.steps=1", "nothing to train"),
         ("train sprites_demo --out run --data download", "takes no --data"),
         ("train sprites_demo --out file.txt", "file.txt"),
         ("eval download", "is not a run"),

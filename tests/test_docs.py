@@ -42,7 +42,7 @@ def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, 
         ),
         "score_your_masks.py": ([], "1.0\n0.666"),
         "segment_a_photo.py": (
-            [voc / "JPEGImages/val_0.jpg", *small("psa_training_free")],
+            [voc / "JPEGImages/val_0.jpg", *small("voc_best")],
             "48, 72",
         ),
         "train_and_score.py": ([voc, *small("voc_psa_quick")], "'void': 'ignore'"),

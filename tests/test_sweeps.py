@@ -73,7 +73,7 @@ def test_a_sweep_resumes_after_its_data_has_moved(recipe, voc):
 
 def test_any_value_makes_a_folder_of_its_own_inside_the_sweep(voc):
     lists = ["../../a", "..//../a", "x" * 300, "x" * 301]
-    swept = slotkit.sweep("voc_blocks", {"data.train_list": lists}, voc, out="sweep")
+    swept = slotkit.sweep("voc_blocks", {"train.score_split": lists}, voc, out="sweep")
     assert len(set(swept.runs)) == 4
     assert set(swept.runs) == set(Path("sweep").iterdir())
 

@@ -12,8 +12,10 @@ from torch import Tensor
 
 import slotkit
 from slotkit.images import check_images
-from slotkit.layers import Frozen
+from slotkit.layers import Frozen, widened
 from slotkit_encoders.int8 import edits, in_int8
+
+_QUERIES, _KEYS = 0, 1
 
 
 class Backbone(Frozen):
@@ -46,9 +48,23 @@ class Backbone(Frozen):
 
     def keys(self, images: Tensor, block: int, shared: dict[Any, Any]) -> Tensor:
         """The patches' attention keys in `block`, with the heads side by side."""
-        layer, rows = self.module.blocks[block - 1], slice(self.width, 2 * self.width)
-        qkv, tokens = layer.attn.qkv, layer.norm1(self.output(images, block - 1, shared))
-        return F.linear(tokens, qkv.weight[rows], None if qkv.bias is None else qkv.bias[rows])
+        return self._project(self.output(images, block - 1, shared), block, _KEYS)
+
+    def salience(self, images: Tensor, shared: dict[Any, Any]) -> Tensor:
+        """The class token's attention to the patches in the last block, `B N`, with a mean of 1."""
+        layer, state = self.module.blocks[-1], self._state(images, self.depth - 1, shared)
+        heads = (layer.attn.num_heads, -1)
+        queries = self._project(state[:, 0], self.depth, _QUERIES).unflatten(-1, heads)
+        key_weights = layer.attn.qkv.weight.chunk(3)[_KEYS].unflatten(0, heads)
+        probes = torch.einsum("bhe,hed->bhd", queries * layer.attn.scale, key_weights)
+        patches = layer.norm1(state[:, self.module.num_prefix_tokens :])
+        return widened(probes @ patches.mT).softmax(dim=-1).mean(dim=1) * patches.shape[1]
+
+    def _project(self, tokens: Tensor, block: int, third: int) -> Tensor:
+        layer = self.module.blocks[block - 1]
+        weight, bias = layer.attn.qkv.weight, layer.attn.qkv.bias
+        bias = None if bias is None else bias.chunk(3)[third]
+        return F.linear(layer.norm1(tokens), weight.chunk(3)[third], bias)
 
     def _state(self, images: Tensor, block: int, shared: dict[Any, Any]) -> Tensor:
         vit, key = self.module, (*self.source, id(images))

@@ -24,6 +24,9 @@ class Dino(slotkit.Encoder):
         layers: Read these in place of the last block, side by side. Each is a table of `block`,
             `keys`, `centre` and `weight`, as `{block = -2, keys = true}`.
         means: A file of the layers' means, for a model whose means slotkit does not ship.
+        metric: Map the layers to the few directions in which objects differ, and their parts do
+            not: `true` for the metric that slotkit ships, or a file.
+        salience: Also give the class token's attention, for `trim`.
         project: Without the MLP, the tokens keep their width and nothing trains.
         hidden_dim: The MLP's width; by default the tokens'.
         position_code: Add a position code before the MLP.
@@ -42,6 +45,8 @@ class Dino(slotkit.Encoder):
         weights: Location | None = None,
         layers: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)] | None = None,
         means: Location | None = None,
+        metric: bool | Location = False,
+        salience: bool = False,
         project: bool = True,
         hidden_dim: Count | None = None,
         position_code: bool = False,
@@ -50,8 +55,13 @@ class Dino(slotkit.Encoder):
         super().__init__()
         self.backbone = Backbone(model, weights)
         self.image_size, self.size_step = image_size, self.backbone.patch
-        self.layers = Layers(self.backbone, layers, means) if layers else None
-        width = self.backbone.width * (len(layers) if layers else 1)
+        if metric and not layers:
+            raise slotkit.SlotkitError("dino's metric is of its layers. Set that option too.")
+        if salience and not self.backbone.module.has_class_token:
+            raise slotkit.SlotkitError(f"{model} has no class token to give a salience.")
+        self.layers = Layers(self.backbone, layers, means, metric) if layers else None
+        self.has_salience = salience
+        width = self.layers.width if self.layers else self.backbone.width
         grid = self.backbone.grid(image_size, image_size)
         self.components = PrincipalComponents(width, components) if components else None
         width = components or width
@@ -70,16 +80,24 @@ class Dino(slotkit.Encoder):
         return self.finish(images, self.precompute(images, {}))
 
     def precompute(self, images: Tensor, shared: dict[Any, Any]) -> slotkit.Tensors:
+        found = {"tokens": self._tokens(images, shared)}
+        if self.has_salience:
+            found["salience"] = self.backbone.salience(images, shared)
+        return found
+
+    def _tokens(self, images: Tensor, shared: dict[Any, Any]) -> Tensor:
         if self.layers is not None:  # of unit length, so half precision holds them well
-            return {"tokens": self.layers(self.backbone, images, shared).half()}
+            return self.layers(self.backbone, images, shared).half()
         tokens = self.backbone.output(images, self.backbone.depth, shared)
         if torch.is_autocast_enabled(images.device.type):  # halves the cache
             tokens = tokens.to(torch.get_autocast_dtype(images.device.type))
-        return {"tokens": tokens}
+        return tokens
 
     def fingerprint(self) -> str:
         layers = self.layers.fingerprint() if self.layers else ""
-        return f"{self.backbone.digest} {self.image_size} {layers}"
+        return (
+            f"{self.backbone.digest} {self.image_size} {layers}" + " salience" * self.has_salience
+        )
 
     def fit(self, batches: Iterable[slotkit.Tensors]) -> None:
         if self.components is not None:
@@ -89,6 +107,7 @@ class Dino(slotkit.Encoder):
         tokens, grid = precomputed["tokens"].to(images.dtype), self.backbone.grid(*images.shape[2:])
         target = tokens if self.components is None else self.components(tokens)
         tokens = target if self.project is None else self.project(target, grid)
+        salience = precomputed["salience"].unflatten(1, grid) if self.has_salience else None
         return slotkit.Features(
-            tokens=tokens, grid=grid, inputs=images, target=to_map(target, grid)
+            tokens=tokens, grid=grid, inputs=images, target=to_map(target, grid), salience=salience
         )

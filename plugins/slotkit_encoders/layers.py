@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 import slotkit
 from slotkit import weights
-from slotkit.layers import widened
+from slotkit.layers import full_precision, widened
 from slotkit.options import Positive, Share
 from slotkit_encoders.backbone import Backbone
 
 SHIPPED_MEANS = Path(__file__).with_name("shipped_means")
+SHIPPED_METRICS = Path(__file__).with_name("shipped_metrics")
 
 
 @attrs.frozen(kw_only=True)
@@ -44,28 +45,50 @@ class Layer:
 
 
 class Layers(nn.Module):
-    """Each layer normed, centred and scaled to its weight, side by side."""
+    """Each layer normed, centred and scaled to its weight, side by side; then any metric."""
 
     offsets: Tensor
+    metric: Tensor | None
 
-    def __init__(self, backbone: Backbone, tables: Sequence[dict], means: Path | None) -> None:
+    def __init__(
+        self, backbone: Backbone, tables: Sequence[dict], means: Path | None, metric: bool | Path
+    ) -> None:
         super().__init__()
         self.layers = [_layer(table, backbone.depth) for table in tables]
+        self.name = " ".join(f"{one.name}*{one.weight:g}" for one in self.layers)
         offsets = torch.zeros(len(self.layers), backbone.width)
         for offset, layer in zip(offsets, self.layers, strict=True):
             if layer.centre:
                 offset += layer.centre * _mean(backbone, layer, means)
         self.register_buffer("offsets", offsets)
+        self.register_buffer("metric", self._metric(backbone, metric) if metric else None)
+        self.width = offsets.numel() if self.metric is None else self.metric.shape[1]
 
     def forward(self, backbone: Backbone, images: Tensor, shared: dict[Any, Any]) -> Tensor:
         pieces = [
             layer.weight * F.normalize(layer.read(backbone, images, shared) - offset, dim=-1)
             for layer, offset in zip(self.layers, self.offsets, strict=True)
         ]
-        return torch.cat(pieces, dim=-1)
+        tokens = torch.cat(pieces, dim=-1)
+        if self.metric is None:
+            return tokens
+        with full_precision(tokens):
+            return F.normalize(tokens @ self.metric.to(tokens.dtype), dim=-1)
 
     def fingerprint(self) -> str:
         return f"{self.layers} {weights.digest(self.state_dict())}"
+
+    def _metric(self, backbone: Backbone, file: bool | Path) -> Tensor:
+        model, is_given = backbone.source[0], isinstance(file, Path)
+        path = file if isinstance(file, Path) else SHIPPED_METRICS / f"{model}.safetensors"
+        metric = weights.read(path).get(self.name) if path.exists() or is_given else None
+        if metric is None or metric.ndim != 2 or len(metric) != self.offsets.numel():
+            raise slotkit.SlotkitError(
+                f"{file if is_given else 'slotkit'} has no metric for these layers of {model}. Fit "
+                "one with: python -m slotkit_encoders.metric RECIPE PHOTOS metric.safetensors, "
+                "and set the encoder's option metric to that file."
+            )
+        return metric.float()
 
 
 def _layer(table: dict[str, Any], depth: int) -> Layer:

@@ -12,10 +12,9 @@ import torch
 
 import slotkit
 from slotkit.cli import main
-from slotkit.crops import crop_photo
-from slotkit.images import as_floats, find_images, open_photo
 from slotkit_encoders.backbone import Backbone
 from slotkit_encoders.layers import Layer
+from slotkit_encoders.samples import sample_crops
 
 
 @torch.no_grad()
@@ -35,28 +34,21 @@ def write_means(
         photos: A folder of photos that you will not score on.
         out: The safetensors file to write.
         weights: A local file of the model's weights.
-        count: The most photos to use, spread evenly over the folder.
+        count: The most photos to use.
         image_size: The crops' side.
     """
     if out.exists():
         raise slotkit.SlotkitError(f"{out} would be overwritten. Choose another file.")
-    count = slotkit.options.conform(count, slotkit.options.Count, "--count")
-    paths = find_images(photos)
-    if not paths:
-        raise slotkit.SlotkitError(f"{photos} holds no image.")
-    paths = paths[:: max(1, len(paths) // count)][:count]
     backbone = Backbone(model, weights)
     blocks = range(1, backbone.depth + 1)
     layers = [Layer(block=block, keys=keys) for block in blocks for keys in (False, True)]
-    means = {layer.name: torch.zeros(backbone.width) for layer in layers}
-    with slotkit.progress("Encoding", len(paths)) as advance:
-        for path in paths:
-            image = as_floats(crop_photo(open_photo(path), image_size))[None]
-            shared: dict[Any, Any] = {}
-            for layer in layers:
-                means[layer.name] += layer.read(backbone, image, shared)[0].mean(0) / len(paths)
-            advance()
-    slotkit.weights.write(out, {name: mean.half() for name, mean in means.items()})
+    sums, done = {layer.name: torch.zeros(backbone.width) for layer in layers}, 0
+    for image in sample_crops(photos, count, image_size):
+        shared: dict[Any, Any] = {}
+        for layer in layers:
+            sums[layer.name] += layer.read(backbone, image, shared)[0].mean(dim=0)
+        done += 1
+    slotkit.weights.write(out, {name: (total / done).half() for name, total in sums.items()})
 
 
 if __name__ == "__main__":

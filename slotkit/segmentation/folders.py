@@ -48,7 +48,7 @@ def segment(
     photos: Paths,
     *,
     out: str | PathLike[str],
-    model: "str | PathLike[str] | Model" = "psa_training_free",
+    model: "str | PathLike[str] | Model" = "voc_best",
     num_slots: int | None = None,
     refine: bool = True,
     overrides: Overrides = (),

@@ -113,13 +113,18 @@ class _Trainer(Setup):
         verb = f"Resuming at step {step:,}" if step else "Training"
         where = f"{self.device} in {self.precision}"
         processes = f", in {self.team.size} processes" * (self.team.size > 1)
-        say(f"{verb} on {len(self.indices):,} images, on {where}{processes}")
+        plan = f"{verb} on {len(self.indices):,} images, on {where}{processes}"
+        say(
+            plan
+            if self.settings.steps
+            else "There are no steps to take: saving the model as it is."
+        )
 
     def _begin(self) -> None:
         self.model.encoder.fit(self.feeder.stream("encoder", self.order.fitting_batches()))
         with self.model.evaluating():  # a config that cannot run must not claim the folder
             _, terms = self.objective(self.feeder(self.order.batch(0)[:2]))
-        if not terms:
+        if not terms and self.settings.steps:
             raise SlotkitError("This model has no loss to train on. Set model.decoder.")
         if self.scored is not None:  # fails now, not hours in
             try_scoring(self.model, self.scoring, self.scored)

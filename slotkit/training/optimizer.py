@@ -35,8 +35,8 @@ class Optimizer:
             for name, parameter in module.named_parameters()
             if parameter.requires_grad
         }
-        if not named:
-            raise SlotkitError("This model has nothing to train. Score it with slotkit eval.")
+        if not named and settings.steps:
+            raise SlotkitError("This model has nothing to train. Set train.steps=0.")
         self.parameters = list(named.values())
 
         groups: dict[tuple[bool, float], list[nn.Parameter]] = defaultdict(list)
@@ -46,10 +46,9 @@ class Optimizer:
                 named[name]
             )
         # Rates are tensors on the device, so that a replayed step sees them change.
-        device = self.parameters[0].device
         adam, muon = (
             [
-                {"params": parameters, "lr": torch.tensor(lr, device=device), "peak": lr}
+                {"params": parameters, "lr": parameters[0].new_tensor(lr), "peak": lr}
                 for (is_muon, lr), parameters in groups.items()
                 if is_muon == by_muon
             ]
@@ -61,7 +60,7 @@ class Optimizer:
                 adam,
                 weight_decay=settings.weight_decay,
                 fused=True,
-                capturable=device.type == "cuda",
+                capturable=self.parameters[0].is_cuda,
             )
         if muon:
             dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32

@@ -1,0 +1,67 @@
+"""A patch that only touches an object already looks like it, so objects' masks come out too fat."""
+
+import attrs
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import slotkit
+from slotkit.layers import full_precision, widened
+from slotkit.options import NonNegative, Positive, part
+
+_LEAST_SALIENCE = 0.05
+_EPSILON = 1e-6
+
+
+class Trim(slotkit.Grouper):
+    """Wraps any grouper, and moves each outline towards the more salient of its two slots.
+
+    It reads no pixel, and leaves the slots as they are. A slot's salience is the mean over its
+    mask of the encoder's, as `dino` gives with `salience = true`; or else its smallness.
+
+    Args:
+        inner: The grouper to wrap.
+        strength: The masks are divided by their salience to this power.
+        blur: Before that, they are blurred by a Gaussian of this many tokens.
+    """
+
+    replayable = True
+
+    def __init__(
+        self,
+        *,
+        inner: slotkit.Grouper = part("psa_proj"),
+        strength: NonNegative = 0.8,
+        blur: Positive = 1.0,
+    ) -> None:
+        super().__init__()
+        self.inner, self.strength, self.blur = inner, strength, blur
+        self.trains_prior, self.has_masks = inner.trains_prior, inner.has_masks
+        self.leaves_ground = inner.leaves_ground
+
+    def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
+        grouping = self.inner(features, slots)
+        with full_precision(slots):
+            masks = widened(grouping.masks)
+            down, across = (self._smoother(side, masks) for side in masks.shape[2:])
+            blurred = down @ masks @ across.T
+            shares = (
+                blurred / (_salience(masks, features.salience) + _LEAST_SALIENCE) ** self.strength
+            )
+            ground = (1 - blurred.sum(dim=1, keepdim=True)).clamp_min(0) * self.leaves_ground
+            masks = shares / (shares.sum(dim=1, keepdim=True) + ground + _EPSILON)
+        return attrs.evolve(grouping, masks=masks)
+
+    def _smoother(self, side: int, like: Tensor) -> Tensor:
+        cells = torch.arange(side, device=like.device, dtype=like.dtype)
+        logits = (cells[:, None] - cells).square() / (-2 * self.blur**2)
+        return logits.where(logits > -10, -torch.inf).softmax(dim=1)  # denormals are slow
+
+
+def _salience(masks: Tensor, maps: Tensor | None) -> Tensor:
+    """Each slot's, `B K 1 1`."""
+    areas = masks.mean(dim=(2, 3), keepdim=True) + _EPSILON
+    if maps is None:
+        return areas.rsqrt()
+    maps = F.interpolate(maps[:, None].to(masks.dtype), masks.shape[2:], mode="bilinear")
+    return (masks * maps).mean(dim=(2, 3), keepdim=True) / areas
