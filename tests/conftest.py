@@ -17,6 +17,10 @@ from slotkit.registry import installed
 from slotkit_encoders.means import write_means
 from slotkit_encoders.metric import write_metric
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each has a core
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None
 )

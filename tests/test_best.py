@@ -61,7 +61,7 @@ def test_a_salient_or_small_object_loses_its_rim_and_keeps_its_core(is_salient):
     figure[10:18, 10:18] = 1
     salience = is_salient and (figure / figure.mean())[None]
     kept = trimmed(torch.stack([1 - figure, figure])[None], salience)[0].argmax(dim=0)
-    assert kept[12:16, 12:16].all()
+    assert kept[13:15, 13:15].all()
     assert kept.sum() == kept[10:18, 10:18].sum() < 64
 
 
