@@ -33,13 +33,10 @@ def table(races):
     yield "| Work | Baseline | slotkit, ms | Baseline, ms | Ratio | Target | Peak MB, each |"
     yield "|---|---|--:|--:|--:|--:|--:|"
     for one in races:
-        peaks = (
-            [figure(peak_megabytes(side)) for side in (one.ours, one.theirs)]
-            if DEVICE.type == "cuda"
-            else None
-        )
+        for side in (one.ours, one.theirs):
+            side()  # an optimiser makes its state, and a compiler its kernels
+        peaks = [figure(peak_megabytes(side)) for side in (one.ours, one.theirs)]
         ours, theirs = race(one.ours, one.theirs, rounds=3)
-        peaks = peaks or [figure(peak_megabytes(side)) for side in (one.ours, one.theirs)]
         ratio = (
             f"**{theirs / ours:.1f}×**" if theirs >= one.target * ours else f"{theirs / ours:.1f}×"
         )

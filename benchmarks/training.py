@@ -52,6 +52,8 @@ def slotkit_step(recipe, changes, dataset):
     feeder.fill(crops)
     stepper, steps, batches = Stepper(objective, PRECISION), itertools.count(), [feeder(crops)]
 
+    torch.compiler.reset()
+
     def step():
         losses, _ = stepper.backward(next(steps), [batches.pop()])
         batches.append(feeder(crops))
@@ -99,10 +101,11 @@ def product_rates(weights):
     dataset, side = Noise(64), 2048 if DEVICE.type == "cpu" else 8192
     matrix = torch.randn(side, side, device=DEVICE, dtype=getattr(torch, FLOATS))
     for decoder in ("transformer", "mlp"):
-        step = slotkit_step(
-            "voc_psa", {"model.decoder": decoder, "model.encoder.weights": weights}, dataset
-        )
+        changes = {"model.decoder": decoder, "model.encoder.weights": weights}
+        step = slotkit_step("voc_psa", changes | {"train.compile": False}, dataset)
         with FlopCounterMode(display=False) as counter:
             step()
+        if DEVICE.type == "cuda":
+            step = slotkit_step("voc_psa", changes, dataset)
         ours, best = race(step, lambda: matrix @ matrix, rounds=1 if DEVICE.type == "cpu" else 5)
         yield decoder, 1000 * counter.get_total_flops() / ours, 1000 * 2 * side**3 / best

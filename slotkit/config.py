@@ -19,7 +19,7 @@ Void = Literal["ignore", "background"]
 Table = dict[str, Any]
 SlotCount = Annotated[int, Field(ge=1, le=254)]  # labels are bytes, and 255 is void
 
-_INCIDENTAL = ("data.root", "train.accumulate", "train.trackers")
+_INCIDENTAL = ("data.root", "train.accumulate", "train.compile", "train.trackers")
 MODEL_PARTS = ("encoder", "prior", "grouper", "decoder")
 DEFAULTS: Table = {
     "seed": 0,
@@ -61,6 +61,7 @@ class TrainConfig:
     clip: NonNegative = 1.0
     losses: dict[str, Table] | None = None
     precision: Precision = "auto"
+    compile: bool | Literal["auto"] = "auto"
     log_every: Count = 20
     checkpoint_every: Count = 500
     score_every: Whole = 0

@@ -7,7 +7,7 @@ Records of tensors are not frozen only because `torch.compile` cannot make froze
 with `attrs.evolve`.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 import torch
@@ -16,6 +16,19 @@ from torch.utils import _pytree as pytree
 
 Tensors = dict[str, Tensor]
 """Tensors by name."""
+
+
+_NONE_YET: Any = None
+
+
+class _WithLosses:
+    """Under torch 2.11, `torch.compile` cannot trace `attrs.Factory`."""
+
+    losses: Tensors
+
+    def __attrs_post_init__(self) -> None:
+        if self.losses is None:
+            self.losses = {}
 
 
 @attrs.frozen(kw_only=True)
@@ -38,7 +51,7 @@ class Layout:
 
 
 @attrs.define(kw_only=True, eq=False)
-class Features:
+class Features(_WithLosses):
     """An encoder's result.
 
     Attributes:
@@ -57,11 +70,11 @@ class Features:
     target: Tensor
     salience: Tensor | None = None
     seed: int = 0
-    losses: Tensors = attrs.Factory(dict)
+    losses: Tensors = _NONE_YET
 
 
 @attrs.define(kw_only=True, eq=False)
-class Grouping:
+class Grouping(_WithLosses):
     """A grouper's result.
 
     Attributes:
@@ -81,7 +94,7 @@ class Grouping:
     variances: Tensor | None = None
     weights: Tensor | None = None
     active: Tensor | None = None
-    losses: Tensors = attrs.Factory(dict)
+    losses: Tensors = _NONE_YET
 
     @property
     def counts(self) -> Tensor:
@@ -92,7 +105,7 @@ class Grouping:
 
 
 @attrs.define(kw_only=True, eq=False)
-class Decoding:
+class Decoding(_WithLosses):
     """A decoder's result.
 
     Attributes:
@@ -107,7 +120,7 @@ class Decoding:
     reconstruction: Tensor
     masks: Tensor | None = None
     layers: Tensor | None = None
-    losses: Tensors = attrs.Factory(dict)
+    losses: Tensors = _NONE_YET
 
 
 @attrs.define(kw_only=True, eq=False)

@@ -59,7 +59,7 @@ def published(monkeypatch):
     return model
 
 
-@pytest.mark.parametrize("name", ["lab/slots", "hf://lab/slots", f"hf://lab/slots@{COMMIT}"])
+@pytest.mark.parametrize("name", ["lab/slots", "hf://lab/slots", "hf://lab/slots@main"])
 def test_a_run_opens_from_the_hub_and_its_download_is_left_as_it_is(published, name, voc):
     images, before = torch.rand(1, 3, 16, 16), snapshot(Path("hub"))
     assert torch.equal(slotkit.load(name)(images).slots, published(images).slots)

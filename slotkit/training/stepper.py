@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._triton import has_triton
 
 from slotkit import noise
 from slotkit.cache import Batch
@@ -19,6 +20,8 @@ from slotkit.team import team
 from slotkit.training.objective import Objective
 from slotkit.training.optimizer import Optimizer
 from slotkit.training.replay import Replayed, is_replayable
+
+_STEPS_THAT_PAY_FOR_COMPILING = 20_000
 
 
 def own_pieces(settings: TrainConfig) -> Sequence[slice]:
@@ -43,6 +46,10 @@ class Stepper:
         self.pieces = own_pieces(self._config.train)
         self.optimizer = Optimizer(objective, self._config.train, precision)
         replays = self._device.type == "cuda" and len(self.pieces) == 1 and is_replayable(objective)
+        wanted = self._config.train.compile
+        pays = replays and self._config.train.steps >= _STEPS_THAT_PAY_FOR_COMPILING
+        compiles = pays and has_triton() if wanted == "auto" else wanted
+        self._forward = torch.compile(objective, dynamic=False) if compiles else objective
         wrap: Any = Replayed if replays else lambda function: function
         self._backward, self._clip = wrap(self._gradients), wrap(self._clipped_norm)
         self.update = wrap(self.optimizer.step)
@@ -69,7 +76,7 @@ class Stepper:
         size = self._config.train.batch_size
         with noise.rows_of_batch(self._rows, size):
             with autocast(self._precision, self._device):
-                loss, terms = self._objective(Batch(inputs, precomputed))
+                loss, terms = self._forward(Batch(inputs, precomputed))
             terms = {name: x * (len(inputs) / size) for name, x in {"loss": loss, **terms}.items()}
             terms["loss"].backward()
         return {name: value.detach() for name, value in terms.items()}
