@@ -47,7 +47,7 @@ def prepare(folder, count):
     safetensors.torch.save_file(weights, folder / "vit.safetensors")
 
 
-def peak_megabytes(command, folder):
+def peak_of_command(command, folder):
     environment = os.environ | {"SLOTKIT_CACHE": str(folder / ".cache")}
     arguments = [sys.executable, "-m", "slotkit", *command.split()]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -64,5 +64,5 @@ if __name__ == "__main__":
     for count in map(int, sys.argv[1:] or (3_000, 30_000)):
         with tempfile.TemporaryDirectory() as scratch:
             prepare(Path(scratch), count)
-            peaks = [peak_megabytes(command, Path(scratch)) for command in COMMANDS]
+            peaks = [peak_of_command(command, Path(scratch)) for command in COMMANDS]
         print(f"| {count:,} |", *(f"{peak:,.0f} MB |" for peak in peaks), flush=True)

@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import slotkit
 from plain import plain_step
 from slotkit.cache import Feeder
-from slotkit.hardware import autocast, choose_precision, spare_memory
+from slotkit.hardware import choose_precision, frozen_stage, spare_memory
 from slotkit.training.objective import Objective
 from slotkit.training.stepper import Stepper
 from timing import DEVICE, Race, race
@@ -90,8 +90,8 @@ def encoder_races(weights):
 
         @torch.no_grad()
         def ours(encoder=model.to(DEVICE).get_submodule(key)):  # noqa: B008
-            with autocast(PRECISION, DEVICE):
-                encoder.precompute(images, {"precision": PRECISION})
+            with frozen_stage(PRECISION, DEVICE) as shared:
+                encoder.precompute(images, shared)
 
         yield Race(f"The ViT of `{recipe}`, {PRECISION}", "timm, float32", 2, ours, theirs)
 

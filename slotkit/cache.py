@@ -7,7 +7,6 @@ content. So an entry is never stale, a file is whole or absent, and runs can sha
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import attrs
 import safetensors.torch
@@ -18,7 +17,7 @@ from slotkit import weights
 from slotkit.config import Precision
 from slotkit.console import progress
 from slotkit.data import Dataset
-from slotkit.hardware import autocast
+from slotkit.hardware import frozen_stage
 from slotkit.images import as_floats
 from slotkit.parts import Precomputing
 from slotkit.records import Tensors
@@ -27,7 +26,7 @@ from slotkit.storage import announce, cache_folder
 Crop = tuple[int, int]
 """An image's index and a view of it."""
 
-_FORMAT = 1
+_FORMAT = 2
 _INPUTS = "inputs"
 _FILL_BATCH = 8
 
@@ -156,10 +155,9 @@ class Feeder:
             entries[_INPUTS] = {_INPUTS: self._moved(self._dataset.inputs(indices, views))}
         if pending := [name for name in stages if name not in entries]:
             images = as_floats(entries[_INPUTS][_INPUTS])
-            shared: dict[Any, Any] = {"precision": self._precision}
-            for name in entries.keys() & self._stages.keys():
-                self._stages[name].share(entries[name], images, shared)
-            with autocast(self._precision, self._device):
+            with frozen_stage(self._precision, self._device) as shared:
+                for name in entries.keys() & self._stages.keys():
+                    self._stages[name].share(entries[name], images, shared)
                 for name in pending:
                     entries[name] = self._stages[name].precompute_once(images, shared)
         return entries

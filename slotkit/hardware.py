@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -44,3 +46,10 @@ def choose_precision(wanted: Precision, device: torch.device) -> Precision:
 
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+
+
+@contextmanager
+def frozen_stage(precision: Precision, device: torch.device) -> Iterator[dict]:
+    """The context for one batch's calls of `precompute`. It yields their `shared`."""
+    with autocast(precision, device):
+        yield {"precision": precision}

@@ -41,7 +41,8 @@ def resolve(kind: str, spec: Spec, where: str) -> dict[str, Any]:
     for key in given.keys() & common:
         if (value := given.pop(key)) not in (None, "none"):
             inner[key] = options.conform(value, str, f"{where}.{key}")
-    own = options.checked(factory, given, where, skip=(*SIZES, *wrapped), also=common)
+    nested = [f"{key}.{option}" for key in wrapped for option in inner.get(key, ())]
+    own = options.checked(factory, given, where, skip=(*SIZES, *wrapped), also=(*common, *nested))
     own = {key: value for key, value in own.items() if key in given or _fits_in_a_config(value)}
     return {"name": name, **own, **inner}
 

@@ -57,6 +57,11 @@ def step_of(path: Path) -> int | None:
     return int(metadata["step"]) if "step" in metadata else None
 
 
+def edits(module: nn.Module) -> tuple:
+    """A value that changes when a weight is replaced or written to."""
+    return tuple((p.data_ptr(), p.is_inference() or p._version) for p in module.parameters())
+
+
 def digest(tensors: Tensors) -> str:
     """A hash of the tensors' names, shapes and values."""
     hasher = hashlib.sha256()

@@ -85,3 +85,19 @@ def test_on_real_photos_the_metric_and_the_trimming_beat_plain_diffusion(real_vo
         for recipe in ("voc_best_small", "psa_training_free_small")
     )
     assert best > plain + 0.02
+
+
+def test_an_override_that_a_run_would_ignore_or_that_belongs_inside_says_so(shrink, tiny_metric):
+    slotkit.load("voc_best", shrink("voc_best")).save("run")
+    other = {key: value.flip(0) for key, value in slotkit.weights.read(tiny_metric).items()}
+    slotkit.weights.write(Path("other.safetensors"), other)
+    with pytest.raises(slotkit.SlotkitError, match="saved with other means"):
+        slotkit.load("run", ["model.encoder.inner.metric=other.safetensors"])
+    with pytest.raises(slotkit.SlotkitError, match=r"Did you mean 'inner\.iterations'"):
+        slotkit.load("run", ["model.grouper.iterations=3"])
+
+
+def test_a_wrapped_grouper_that_needs_a_square_gets_one(small):
+    grouper = {"name": "trim", "inner": small("monet")}
+    model = slotkit.build(grouper, encoder=small("dino"), decoder=None, image_size=64)
+    assert model.segment(torch.rand(3, 30, 90)).shape == (30, 90)

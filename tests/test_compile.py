@@ -1,7 +1,10 @@
+import functools
+
 import pytest
 import torch
 
 import slotkit
+from helpers import losses
 
 
 @pytest.fixture(params=["sa mlp", "psa_proj transformer"])
@@ -29,3 +32,19 @@ def test_they_export_for_any_batch_and_the_file_opens(model):
     images = torch.rand(3, 3, 32, 32)
     ours, exported = model(images), torch.export.load("model.pt2").module()(images)
     torch.testing.assert_close((exported.slots, exported.masks), (ours.slots, ours.masks))
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_a_compiled_step_trains_as_a_plain_one(tiny, monkeypatch):
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    slotkit.train(tiny, out="plain")
+    assert not graphs
+    slotkit.train(tiny, out="compiled", overrides=["train.compile=true"])
+    assert len(graphs) == 1
+    assert losses("compiled") == pytest.approx(losses("plain"), rel=1e-3)

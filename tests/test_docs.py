@@ -42,7 +42,7 @@ def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, 
         ),
         "score_your_masks.py": ([], "1.0\n0.666"),
         "segment_a_photo.py": (
-            [voc / "JPEGImages/val_0.jpg", *small("voc_best")],
+            [voc / "JPEGImages/val_0.jpg", *small("voc_best_dinov2")],
             "48, 72",
         ),
         "train_and_score.py": ([voc, *small("voc_psa_quick")], "'void': 'ignore'"),
@@ -90,7 +90,8 @@ def test_the_wheel_and_the_example_plug_in_work_outside_the_checkout(tmp_path):
         subprocess.run(build, cwd=project, check=True)
     for wheel in tmp_path.glob("*.whl"):
         zipfile.ZipFile(wheel).extractall("site")
-    assert len(list(Path("site/slotkit_encoders/shipped_means").iterdir())) == 2
+    assert len(list(Path("site/slotkit_encoders/shipped_means").iterdir())) == 3
+    assert len(list(Path("site/slotkit_encoders/shipped_metrics").iterdir())) == 3
     script = """
 import slotkit, slotkit.cli, slotkit_psa
 slotkit.testing.check_grouper("softmax")

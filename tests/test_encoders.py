@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -137,3 +138,12 @@ def test_layers_are_timms_keys_and_outputs_centred_by_the_scripts_means(tiny_din
 def test_a_layer_that_cannot_be_read_says_why(tiny_dino, layer, message):
     with pytest.raises(slotkit.SlotkitError, match=message):
         slotkit.build("psa", encoder=tiny_dino | {"layers": [layer]})
+
+
+def test_a_weights_file_that_lacks_a_layer_is_refused(tiny_dino):
+    state = safetensors.torch.load_file(tiny_dino["weights"])
+    safetensors.torch.save_file(
+        {k: v for k, v in state.items() if "blocks.3" not in k}, "cut.safetensors"
+    )
+    with pytest.raises(slotkit.SlotkitError, match=r"blocks\.3"):
+        slotkit.build("psa", encoder=tiny_dino | {"weights": "cut.safetensors"})

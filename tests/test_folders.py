@@ -80,6 +80,10 @@ def test_a_folder_of_trains_is_no_split(voc):
         "a.jpg other/Classes/b.png",
         "train/images/a.jpg train/masks/a.png validation/images/b.jpg validation/masks/b.png",
         "images/train/a.jpg images/val/b.jpg",
+        "train2017/a.jpg val2017/b.jpg",
+        "train/a.jpg eval/b.jpg",
+        "images/a.jpg gt/a.png",
+        "a.jpg mask/a.bmp",
         "images/train/a.jpg images/valid/b.jpg masks/train/a.png",
     ],
 )

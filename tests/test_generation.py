@@ -84,7 +84,9 @@ def test_the_posterior_holds_the_training_images_slots_and_travels_with_the_run(
     assert (fitted.weights[~fitted.active] == 0).all()
     scenes = slotkit.sample(run, count=20)
     shutil.rmtree(voc)
-    torch.testing.assert_close(slotkit.sample(shutil.move(run, "moved"), count=20), scenes, atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        slotkit.sample(shutil.move(run, "moved"), count=20), scenes, atol=1e-3, rtol=0
+    )
 
 
 def test_a_posterior_of_other_weights_or_settings_is_never_used(run, voc):

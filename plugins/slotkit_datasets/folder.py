@@ -44,7 +44,7 @@ class Folder(Photos):
         self._split = split or "train"
         base, *usual = layouts.places(root, self._split)
         self._labels = [masks or usual[0], classes or usual[1]]
-        found = ((path.relative_to(base), path) for path in find_images(base))
+        found = [(path.relative_to(base), path) for path in find_images(base)]
         hidden = {masks, classes}  # a mask must never be trained on
         paths = {
             name.as_posix(): path
@@ -52,6 +52,8 @@ class Folder(Photos):
             if not layouts.is_a_mask(name) and hidden.isdisjoint(path.parents)
         }
 
+        if len(paths) < len(found):
+            slotkit.say(f"Taking {len(found) - len(paths):,} files for masks, by their folders.")
         self.unreadable = _faults(paths)
         if len(self.unreadable) == len(paths):
             reason = next(iter(self.unreadable.values()), "")

@@ -1,21 +1,32 @@
 """Finding the photos and the masks of one split in a folder that a user laid out."""
 
+import re
 from pathlib import Path
 
 import slotkit
 
-_SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test",)}
-_MASKS = ("masks", "labels", "annotations")
-_CLASSES = ("classes",)
+_SPLITS = {
+    "train": r"train(ing)?[_-]?\d*",
+    "val": r"(val|valid|validation|eval)[_-]?\d*",
+    "test": r"test(ing)?[_-]?\d*",
+}
+_MASKS = r"masks?|labels?|annotations?|gt|segmentations?"
+_CLASSES = "classes"
+_LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm")
 
 
 def places(root: Path, split: str) -> tuple[Path, Path | None, Path | None]:
     """The folders of the photos, the instance masks and the class masks."""
     base = of_split(root, split)
-    masks, classes = (_child(base, names) for names in (_MASKS, _CLASSES))
-    images = _child(base, ("images",))
+    masks, classes, images = (_child(base, names) for names in (_MASKS, _CLASSES, "images?"))
     if images and (masks or classes or _splits(images)):
         base = of_split(images, split)
+    if base != root:
+        slotkit.say(f"The {split} photos are those in {base}")
+    elif _child(root, _SPLITS["train"]):
+        slotkit.say(
+            f"{root} has a folder train, but no val or test: every split is all its photos."
+        )
     return base, masks, classes
 
 
@@ -28,9 +39,10 @@ def of_split(folder: Path, split: str) -> Path:
 
 
 def is_a_mask(path: Path) -> bool:
-    """Whether a file, named from the photos' folder, is a PNG in a folder of masks."""
-    folders = {name.lower() for name in path.parts[:-1]}
-    return path.suffix.lower() == ".png" and not folders.isdisjoint(_MASKS + _CLASSES)
+    """Whether a file, named from the photos' folder, is a lossless one in a folder of masks."""
+    return path.suffix.lower() in _LOSSLESS and any(
+        re.fullmatch(f"{_MASKS}|{_CLASSES}", name, re.I) for name in path.parts[:-1]
+    )
 
 
 def _splits(folder: Path) -> dict[str, Path]:
@@ -39,6 +51,6 @@ def _splits(folder: Path) -> dict[str, Path]:
     return found if len(found) > 1 or len(list(folder.glob("[!.]*/"))) == 1 else {}
 
 
-def _child(folder: Path, names: tuple[str, ...]) -> Path | None:
-    children = {path.name.lower(): path for path in folder.glob("*/")}
-    return next((children[name] for name in names if name in children), None)
+def _child(folder: Path, names: str) -> Path | None:
+    children = sorted(folder.glob("*/"))
+    return next((child for child in children if re.fullmatch(names, child.name, re.I)), None)

@@ -8,12 +8,13 @@ import timm
 import torch
 import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor
+from torch import Tensor, nn
 
 import slotkit
 from slotkit.images import check_images
-from slotkit.layers import Frozen, widened
-from slotkit_encoders.int8 import edits, in_int8
+from slotkit.layers import Frozen, in_chunks, widened
+from slotkit.weights import edits
+from slotkit_encoders.int8 import in_int8
 
 _QUERIES, _KEYS = 0, 1
 
@@ -76,7 +77,7 @@ class Backbone(Frozen):
         states, is_int8 = shared[key][1], shared.get("precision") == "int8" and images.is_cpu
         while len(states) <= block:
             layer = vit.blocks[len(states) - 1]
-            states.append((in_int8(layer) if is_int8 else layer)(states[-1]))
+            states.append(_through(in_int8(layer) if is_int8 else layer, states[-1]))
         return states[block]
 
     @property
@@ -91,6 +92,11 @@ class Backbone(Frozen):
         for parameter in self.module.parameters():
             hasher.update(parameter.detach().cpu().flatten().view(torch.uint8).numpy().data)
         return hasher.hexdigest()
+
+
+def _through(block: nn.Module, tokens: Tensor) -> Tensor:
+    hidden = 4 * tokens.shape[1:].numel()
+    return in_chunks(lambda chunk: [block(chunk)], tokens, values=hidden)[0]
 
 
 def _pretrained(name: str, weights: Path | None) -> VisionTransformer:

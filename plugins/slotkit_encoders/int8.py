@@ -6,6 +6,8 @@ import weakref
 import torch
 from torch import Tensor, nn
 
+from slotkit.weights import edits
+
 # Without VNNI, a processor adds pairs of products in 16 bits, which 8-bit weights could overflow.
 _WEIGHT_LEVELS = 63
 
@@ -19,11 +21,6 @@ def in_int8(block: nn.Module) -> nn.Module:
         linears = {id(m): Int8Linear(m) for m in block.modules() if isinstance(m, nn.Linear)}
         _twins[block] = edits(block), copy.deepcopy(block, memo=linears)
     return _twins[block][1]
-
-
-def edits(module: nn.Module) -> tuple:
-    """A value that changes when a weight is replaced or written to."""
-    return tuple((p.data_ptr(), p.is_inference() or p._version) for p in module.parameters())
 
 
 class Int8Linear(nn.Module):

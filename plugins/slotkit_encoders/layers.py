@@ -78,6 +78,15 @@ class Layers(nn.Module):
     def fingerprint(self) -> str:
         return f"{self.layers} {weights.digest(self.state_dict())}"
 
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        for name, built in self.named_buffers():
+            if not torch.allclose(state.get(prefix + name, built).to(built), built, atol=1e-2):
+                raise slotkit.SlotkitError(
+                    "This run was saved with other means, centring or metric. An override cannot "
+                    "change those: start from its recipe instead."
+                )
+        super()._load_from_state_dict(state, prefix, *rest)
+
     def _metric(self, backbone: Backbone, file: bool | Path) -> Tensor:
         model, is_given = backbone.source[0], isinstance(file, Path)
         path = file if isinstance(file, Path) else SHIPPED_METRICS / f"{model}.safetensors"

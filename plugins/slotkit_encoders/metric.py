@@ -51,14 +51,15 @@ def write_metric(
     """
     if out.exists():
         raise slotkit.SlotkitError(f"{out} would be overwritten. Choose another file.")
+    width = conform(width, Count, "--width")
+    if not slotkit.read_config(recipe, overrides).model.encoder.get("inner", {}).get("layers"):
+        raise slotkit.SlotkitError(f"In {recipe}, diffusion must wrap a dino that has layers.")
     plain = ("model.encoder.inner.metric=false", "model.encoder.inner.salience=false")
     model: Any = slotkit.load(recipe, [*overrides, *plain, f"model.image_size={_SIDE}"])
     dino = model.encoder.inner
-    if dino.layers is None:
-        raise slotkit.SlotkitError("A metric is of dino's layers. Set that option.")
     crops = sample_crops(photos, count, _SIDE, seed)
     tokens = [dino.precompute(crop, {})["tokens"] for crop in crops]
-    metric = fit_metric(model, torch.cat(tokens), conform(width, Count, "--width"))
+    metric = fit_metric(model, torch.cat(tokens), width)
     slotkit.weights.write(out, {dino.layers.name: metric.half()})
 
 

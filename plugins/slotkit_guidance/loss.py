@@ -20,6 +20,7 @@ class Guidance(slotkit.Loss):
     """The cross-entropy from a teacher's masks to the slots that match them best.
 
     The teacher runs once for each crop, its masks are cached, and it is not saved with the run.
+    It sees the student's crop, resized to its own `image_size`.
 
     Args:
         teacher: A run, or a recipe or config file with nothing to train. A run keeps its number

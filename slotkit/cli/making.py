@@ -65,7 +65,7 @@ def sweep(
 def segment(
     *photos: Annotated[str, Parameter(name="PHOTO")],
     out: Path,
-    model: str = "voc_best",
+    model: str = "voc_best_dinov2",
     slots: int | None = None,
     no_refine: bool = False,
 ) -> int:
@@ -74,7 +74,7 @@ def segment(
     Args:
         photos: Photos or folders, then any KEY=VALUE changes to the config.
         out: The folder for the results.
-        model: A run, or a recipe with nothing to train; psa_training_free is faster.
+        model: A run, or a recipe with nothing to train; psa_training_free_small is faster.
         slots: The most segments in a photo; by default the model's own number.
         no_refine: Leave the masks as the model gives them, not snapped to the photo's edges.
     """

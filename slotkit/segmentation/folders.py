@@ -48,7 +48,7 @@ def segment(
     photos: Paths,
     *,
     out: str | PathLike[str],
-    model: "str | PathLike[str] | Model" = "voc_best",
+    model: "str | PathLike[str] | Model" = "voc_best_dinov2",
     num_slots: int | None = None,
     refine: bool = True,
     overrides: Overrides = (),

@@ -15,8 +15,9 @@ from torch import Tensor
 from slotkit import crops, images, options
 from slotkit.config import SlotCount
 from slotkit.errors import SlotkitError
-from slotkit.hardware import autocast, choose_precision
+from slotkit.hardware import choose_precision, frozen_stage
 from slotkit.masks import build_refiner, to_labels
+from slotkit.parts import Part
 from slotkit.records import Tensors
 
 if TYPE_CHECKING:
@@ -67,8 +68,8 @@ class Segmenter:
             for batch in by_shape.values():
                 inputs = images.as_floats(torch.stack([p.inputs for p in batch]).to(model.device))
                 inputs = inputs.to(model.dtype)
-                with autocast(self._precision, model.device):
-                    frozen = model.encoder.precompute(inputs, {"precision": self._precision})
+                with frozen_stage(self._precision, model.device) as shared:
+                    frozen = model.encoder.precompute(inputs, shared)
                 for photo, masks in zip(batch, self._masks(inputs, frozen).split(1), strict=True):
                     if self._refiner is not None and photo.detail is not None:
                         detail = images.as_floats(photo.detail.to(model.device))
@@ -91,7 +92,8 @@ class Segmenter:
         side, step = model.config.model.image_size, model.encoder.size_step
         built_for_a_grid = any(
             options.keywords(type(part)).keys() & {"grid", "image_size"}
-            for part in (model.prior, model.grouper)
+            for part in (*model.prior.modules(), *model.grouper.modules())
+            if isinstance(part, Part)
         )
         if step is None or built_for_a_grid:
             return side, side

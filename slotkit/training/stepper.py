@@ -44,12 +44,16 @@ class Stepper:
         self._config, self._device = objective.model.config, objective.model.device
         self._parts = [module for module in objective.modules() if isinstance(module, Part)]
         self.pieces = own_pieces(self._config.train)
+        self._rows = self.pieces[0]  # not an argument, since a replay takes only tensors
         self.optimizer = Optimizer(objective, self._config.train, precision)
         replays = self._device.type == "cuda" and len(self.pieces) == 1 and is_replayable(objective)
         wanted = self._config.train.compile
         pays = replays and self._config.train.steps >= _STEPS_THAT_PAY_FOR_COMPILING
         compiles = pays and has_triton() if wanted == "auto" else wanted
-        self._forward = torch.compile(objective, dynamic=False) if compiles else objective
+        self._forward: Any = torch.compile(objective, dynamic=False) if compiles else objective
+        if compiles and wanted == "auto":  # a machine may lack a C compiler
+            forgiving: Any = torch._dynamo.config.patch(suppress_errors=True)
+            self._forward = forgiving(self._forward.__call__)
         wrap: Any = Replayed if replays else lambda function: function
         self._backward, self._clip = wrap(self._gradients), wrap(self._clipped_norm)
         self.update = wrap(self.optimizer.step)
