@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         metrics,
         options,
         pretrained,
+        products,
         testing,
         weights,
     )
@@ -54,6 +55,7 @@ _PUBLIC_MODULES = (
     "metrics",
     "options",
     "pretrained",
+    "products",
     "testing",
     "weights",
 )
@@ -138,6 +140,7 @@ __all__ = [
     "options",
     "pretrained",
     "probe",
+    "products",
     "progress",
     "read_config",
     "read_image",

@@ -5,6 +5,7 @@ leave both sides; with `void="background"` (SPOT) they count as background. Each
 over images, and an image with no object is skipped with a warning.
 """
 
+import functools
 import math
 import statistics
 from collections import defaultdict
@@ -66,23 +67,26 @@ class Overlaps:
         ends = np.flatnonzero(is_last)
         lengths = ends - np.concatenate(([-1], ends[:-1]))
         (columns, slots), (rows, labels) = _numbered(pred[ends]), _numbered(truth[ends])
+        if labels[0] < 0:
+            raise SlotkitError(f"The truth has negative labels. Mark pixels to ignore with {VOID}.")
         table = np.bincount(rows * len(slots) + columns, lengths, len(labels) * len(slots))
         table = table.astype(np.int64).reshape(len(labels), -1)
         is_scored = (labels != VOID) | (void == "background")
         return cls(table[(labels != 0) & (labels != VOID)], table[is_scored].sum(axis=0))
 
+    @functools.cached_property
     def _ious(self) -> np.ndarray:
         return self.objects / (self.objects.sum(axis=1, keepdims=True) + self.areas - self.objects)
 
     def mbo(self) -> float:
         """The mean, over objects, of the best IoU with any slot."""
-        return statistics.fmean(self._ious().max(axis=1)) if len(self.objects) else np.nan
+        return statistics.fmean(self._ious.max(axis=1).tolist()) if len(self.objects) else np.nan
 
     def miou(self) -> float:
         """The mean IoU under the best one-to-one matching; an unmatched object scores 0."""
         if not len(self.objects):
             return np.nan
-        ious = self._ious()
+        ious = self._ious
         return math.fsum(ious[linear_sum_assignment(ious, maximize=True)]) / len(ious)
 
     def fg_ari(self) -> float:
@@ -106,11 +110,12 @@ def _numbered(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _adjusted_rand(table: np.ndarray) -> float:
-    def pairs(counts: np.ndarray) -> int:
-        return int((counts * (counts - 1) // 2).sum())  # Python's ints: products overflow int64
-
-    both, rows, columns = pairs(table), pairs(table.sum(axis=1)), pairs(table.sum(axis=0))
-    everything = pairs(table.sum())
+    pixels = int(table.sum())  # Python's ints: the products overflow int64
+    both, rows, columns = (
+        (int(np.vdot(counts, counts)) - pixels) // 2
+        for counts in (table, table.sum(axis=1), table.sum(axis=0))
+    )
+    everything = pixels * (pixels - 1) // 2
     denominator = (rows + columns) * everything - 2 * rows * columns
     return 2 * (both * everything - rows * columns) / denominator if denominator else 1.0
 
@@ -120,8 +125,6 @@ def overlaps(pred: Any, truth: Any, void: Void = "ignore") -> list[Overlaps]:
     pred, truth = _as_labels(pred, "prediction"), _as_labels(truth, "truth")
     if pred.shape != (len(truth), *truth.shape[-2:]):
         raise SlotkitError(f"The prediction is {pred.shape}, but the truth is {truth.shape}.")
-    if truth.dtype.kind == "i" and truth.min() < 0:
-        raise SlotkitError(f"The truth has negative labels. Mark pixels to ignore with {VOID}.")
     return [Overlaps.count(*pair, void) for pair in zip(pred, truth, strict=True)]
 
 

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 import slotkit
 from slotkit.layers import SlotUpdate, full_precision, in_chunks, require_slots_like_tokens, widened
 from slotkit.options import Count, Positive, Share
-from slotkit_psa.mixture import Mixture, expectation, maximisation, relevant, sparser
-from slotkit_psa.points import Points
+from slotkit_psa.mixture import Mixture, Points, expectation, maximisation, relevant, sparser
 
 
 class _ProbabilisticSlotAttention(slotkit.Grouper):

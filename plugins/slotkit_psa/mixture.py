@@ -7,9 +7,17 @@ import attrs
 import torch
 from torch import Tensor
 
-from slotkit_psa.points import Points
+from slotkit.products import Products
 
 _EPSILON = 1e-12  # keeps an empty slot finite
+
+
+class Points(Products):
+    """Keys or values less their `B 1 S` centre: about another, `E[x²] − μ²` cancels badly."""
+
+    def __init__(self, centre: Tensor, centred: Tensor, slots: int, products: int) -> None:
+        super().__init__(centred, slots, products, squares=True)
+        self.centre = centre
 
 
 @attrs.define(eq=False)

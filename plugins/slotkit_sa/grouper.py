@@ -8,6 +8,7 @@ from torch import Tensor, nn
 import slotkit
 from slotkit.layers import SlotUpdate, compete, in_chunks
 from slotkit.options import Count
+from slotkit.products import Products
 
 _EPSILON = 1e-8
 
@@ -55,25 +56,28 @@ class SlotAttention(slotkit.Grouper):
         return slotkit.Grouping(slots=slots, masks=masks.unflatten(-1, features.grid))
 
     def _iterate(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
-        tokens, start = self.norm_tokens(tokens), slots
+        normed, start, device = self.norm_tokens(tokens), slots, tokens.device.type
+        if torch.is_autocast_enabled(device):
+            normed = normed.to(torch.get_autocast_dtype(device))
+        products = Products(normed, slots.shape[1] * self.heads, 2 * self.iterations)
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.gradient == "full"):
             for _ in range(self.iterations - 1):
-                slots, _ = self._attend(tokens, slots)
+                slots, _ = self._attend(products, slots)
         if self.gradient == "implicit":
             slots = slots.detach()
         elif self.gradient == "bilevel":
             slots = slots.detach() + (start - start.detach())
-        return self._attend(tokens, slots)
+        return self._attend(products, slots)
 
-    def _attend(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+    def _attend(self, tokens: Products, slots: Tensor) -> tuple[Tensor, Tensor]:
         """One round. W_k folds into the queries and W_v follows the mean, so neither meets N."""
         key_weights = self.to_keys.weight.unflatten(0, (self.heads, -1))
         value_weights = self.to_values.weight.unflatten(0, (self.heads, -1))
         queries = self.to_queries(self.norm_slots(slots)).unflatten(-1, (self.heads, -1))
         queries = torch.einsum("bkhs,hsd->bkhd", queries * queries.shape[-1] ** -0.5, key_weights)
-        attention = compete(queries.flatten(1, 2) @ tokens.mT, 1, self.leaves_ground)
+        attention = compete(tokens.project(queries.flatten(1, 2)), 1, self.leaves_ground)
         weights = attention + _EPSILON
-        means = (weights / weights.sum(dim=-1, keepdim=True)).to(tokens.dtype) @ tokens
+        means = tokens.pool(weights / weights.sum(dim=-1, keepdim=True))
         updates = torch.einsum(
             "bkhd,hsd->bkhs", means.unflatten(1, (-1, self.heads)), value_weights
         )

@@ -1,0 +1,79 @@
+"""Many points, with the two products that a few slots take of them at each iteration.
+
+Left to autograd, each product would write a gradient as large as all the points, and those writes
+would be most of a grouper's time. Each is only an outer product, `leftᵀ · right`, with `K` rows.
+So the products hand their two factors back, and one product of them all gives the whole gradient.
+Second derivatives are refused.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from slotkit.layers import full_precision
+
+
+class Products:
+    """Products with the powers of `B N S` points: `x`, or with `squares`, `[x, x²]`.
+
+    Args:
+        points: `B N S`.
+        rows: `K`, the rows of each product.
+        count: How many will be taken.
+        squares: Whether the powers are `2S` wide, or `S`.
+    """
+
+    def __init__(self, points: Tensor, rows: int, count: int, *, squares: bool = False) -> None:
+        lefts, rights = _Factors.apply(points, rows * count, squares)
+        self._factors = list(zip(lefts.split(rows, 1), rights.split(rows, 1), strict=True))
+        self._powers = points.detach()
+        if squares:
+            self._powers = torch.cat([self._powers] * 2, dim=-1)
+            self._powers[..., points.shape[-1] :].square_()
+
+    def project(self, slopes: Tensor) -> Tensor:
+        """`slopes · powersᵀ`, `B K N`."""
+        return _Product.apply(slopes.to(self._powers), self._powers, *self._factors.pop(), False)
+
+    def pool(self, shares: Tensor) -> Tensor:
+        """`shares · powers`, from `B K N`."""
+        return _Product.apply(shares.to(self._powers), self._powers, *self._factors.pop(), True)
+
+
+class _Factors(torch.autograd.Function):
+    """Two placeholders, whose gradients are the products' factors."""
+
+    @staticmethod
+    def forward(ctx: Any, points: Tensor, rows: int, squares: bool) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(points)
+        ctx.squares, (images, count, width) = squares, points.shape
+        rights = points.new_empty(images, rows, 2 * width if squares else width)
+        return points.new_empty(images, rows, count), rights
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, lefts: Tensor, rights: Tensor) -> tuple[Tensor, None, None]:
+        with full_precision(lefts):
+            if not ctx.squares:
+                return lefts.mT @ rights, None, None
+            (points,), (linear, square) = ctx.saved_tensors, rights.chunk(2, dim=-1)
+            return (lefts.mT @ (2 * square)).mul_(points).baddbmm_(lefts.mT, linear), None, None
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rows: Tensor, powers: Tensor, _: Tensor, __: Tensor, pools: bool
+    ) -> Tensor:
+        ctx.save_for_backward(rows, powers)
+        ctx.pools = pools
+        return rows @ (powers if pools else powers.mT)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, powers = ctx.saved_tensors
+        left, right = (rows, gradient) if ctx.pools else (gradient, rows)
+        with full_precision(rows):
+            return gradient @ (powers.mT if ctx.pools else powers), None, left, right, None
