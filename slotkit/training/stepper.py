@@ -50,10 +50,12 @@ class Stepper:
         wanted = self._config.train.compile
         pays = replays and self._config.train.steps >= _STEPS_THAT_PAY_FOR_COMPILING
         compiles = pays and has_triton() if wanted == "auto" else wanted
-        self._forward: Any = torch.compile(objective, dynamic=False) if compiles else objective
+        self._forward: Any = objective
+        if compiles:
+            self._forward = torch.compile(objective, dynamic=False)
         if compiles and wanted == "auto":  # a machine may lack a C compiler
             forgiving: Any = torch._dynamo.config.patch(suppress_errors=True)
-            self._forward = forgiving(self._forward.__call__)
+            self._forward = forgiving(lambda batch, compiled=self._forward: compiled(batch))
         wrap: Any = Replayed if replays else lambda function: function
         self._backward, self._clip = wrap(self._gradients), wrap(self._clipped_norm)
         self.update = wrap(self.optimizer.step)
