@@ -77,7 +77,8 @@ def commands(voc, folder):
         yield (
             f"- From an empty cache, `voc_psa_guided` trains in {trains:.0f} s. Scoring "
             f"{report['images']} images takes {scores:.0f} s more, and gives an `mbo_i` of "
-            f"{report['scores']['attention']['mbo_i']:.3f}. The target is 0.447 in 600 s."
+            f"{report['scores']['attention']['mbo_i']:.3f}. "
+            "The target is the PSA paper's 0.447 in 600 s."
         )
 
 

@@ -84,6 +84,7 @@ def test_a_folder_of_trains_is_no_split(voc):
         "train/a.jpg eval/b.jpg",
         "images/a.jpg gt/a.png",
         "a.jpg mask/a.bmp",
+        "a.jpg gt_masks/a.png SegmentationClass/a.png",
         "images/train/a.jpg images/valid/b.jpg masks/train/a.png",
     ],
 )

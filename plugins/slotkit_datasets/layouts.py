@@ -12,6 +12,7 @@ _SPLITS = {
 }
 _MASKS = r"masks?|labels?|annotations?|gt|segmentations?"
 _CLASSES = "classes"
+_HOLDS_MASKS = re.compile(rf"(.*[_ -])?({_MASKS}|{_CLASSES})([_ -].*)?|segmentation.*", re.I)
 _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm")
 
 
@@ -41,7 +42,7 @@ def of_split(folder: Path, split: str) -> Path:
 def is_a_mask(path: Path) -> bool:
     """Whether a file, named from the photos' folder, is a lossless one in a folder of masks."""
     return path.suffix.lower() in _LOSSLESS and any(
-        re.fullmatch(f"{_MASKS}|{_CLASSES}", name, re.I) for name in path.parts[:-1]
+        _HOLDS_MASKS.fullmatch(name) for name in path.parts[:-1]
     )
 
 
