@@ -71,8 +71,7 @@ class Feeder:
 
     def without_storing(self, crops: Sequence[Crop]) -> Batch:
         """A batch that uses what the cache has, and adds nothing to it."""
-        missing = {name for crop in crops for name in self._missing_stages(crop)}
-        return self._batch(crops, self._folders.keys() - missing)
+        return self._batch(crops, self._folders.keys() - self._missing_stages(*crops))
 
     def _batch(self, crops: Sequence[Crop], cached: Iterable[str]) -> Batch:
         entries = self._complete(crops, self._read(crops, cached), self._stages)
@@ -110,12 +109,13 @@ class Feeder:
         key = _hash(type(self._dataset).__qualname__, self._digests[index], view)
         return self._folders[stage] / f"{key}.safetensors"
 
-    def _missing_stages(self, crop: Crop) -> list[str]:
-        return [name for name in self._folders if not self._file(name, crop).exists()]
+    def _missing_stages(self, *crops: Crop) -> set[str]:
+        return {
+            name for crop in crops for name in self._folders if not self._file(name, crop).exists()
+        }
 
     def _store(self, crops: Sequence[Crop]) -> None:
-        missing = {name for crop in crops for name in self._missing_stages(crop)}
-        if missing:
+        if missing := self._missing_stages(*crops):
             entries = self._read(crops, self._folders.keys() - missing)
             entries = self._complete(crops, entries, self._folders)
             for name in missing:

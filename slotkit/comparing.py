@@ -1,6 +1,5 @@
 """Scoring several runs alike, and sorting them into rows."""
 
-from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
@@ -17,11 +16,10 @@ from slotkit.report import Report
 from slotkit.rows import rows_of
 from slotkit.runs import Run, runs_in
 from slotkit.saving import locate
+from slotkit.segmentation.folders import Paths
 from slotkit.splits import open_dataset
 from slotkit.study import Row, Study
 from slotkit.team import team
-
-Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 
 def compare(

@@ -78,14 +78,13 @@ class Team:
         return bool(count)
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each tensor by its sum over the processes, in one message."""
-        if self.size > 1:
-            flat = torch.cat([tensor.flatten() for tensor in tensors])
-            dist.all_reduce(flat)
-            pieces = flat.split([tensor.numel() for tensor in tensors])
-            torch._foreach_copy_(
-                list(tensors), [p.view_as(t) for p, t in zip(pieces, tensors, strict=True)]
-            )
+        """Replace each tensor by its sum over several processes, in one message."""
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        dist.all_reduce(flat)
+        pieces = flat.split([tensor.numel() for tensor in tensors])
+        torch._foreach_copy_(
+            list(tensors), [p.view_as(t) for p, t in zip(pieces, tensors, strict=True)]
+        )
 
 
 @functools.cache

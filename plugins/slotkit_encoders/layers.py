@@ -88,12 +88,11 @@ class Layers(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
     def _metric(self, backbone: Backbone, file: bool | Path) -> Tensor:
-        model, is_given = backbone.source[0], isinstance(file, Path)
-        path = file if isinstance(file, Path) else SHIPPED_METRICS / f"{model}.safetensors"
-        metric = weights.read(path).get(self.name) if path.exists() or is_given else None
+        model, given = backbone.source[0], file if isinstance(file, Path) else None
+        metric = _stored(self.name, given, SHIPPED_METRICS, model)
         if metric is None or metric.ndim != 2 or len(metric) != self.offsets.numel():
             raise slotkit.SlotkitError(
-                f"{file if is_given else 'slotkit'} has no metric for these layers of {model}. Fit "
+                f"{given or 'slotkit'} has no metric for these layers of {model}. Fit "
                 "one with: python -m slotkit_encoders.metric RECIPE PHOTOS metric.safetensors, "
                 "and set the encoder's option metric to that file."
             )
@@ -107,10 +106,15 @@ def _layer(table: dict[str, Any], depth: int) -> Layer:
     return layer if layer.block > 0 else attrs.evolve(layer, block=depth + 1 + layer.block)
 
 
+def _stored(key: str, given: Path | None, shipped: Path, model: str) -> Tensor | None:
+    """An entry of the user's file, or else of the one that ships for `model`."""
+    path = given or shipped / f"{model}.safetensors"
+    return weights.read(path).get(key) if given or path.exists() else None
+
+
 def _mean(backbone: Backbone, layer: Layer, means: Path | None) -> Tensor:
     model = backbone.source[0]
-    path = means or SHIPPED_MEANS / f"{model}.safetensors"
-    mean = weights.read(path).get(layer.name) if path.exists() or means else None
+    mean = _stored(layer.name, means, SHIPPED_MEANS, model)
     if mean is None or mean.shape != (backbone.width,):
         raise slotkit.SlotkitError(
             f"{means or 'slotkit'} has no means of {model} to centre its layers by. Compute them "
