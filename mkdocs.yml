@@ -10,6 +10,7 @@ nav:
       - Getting started: index.md
       - Segment your photos: segment.md
       - Find objects: objects.md
+      - Follow objects through video: video.md
       - Export to ONNX: export.md
       - From TIFFs to a score: microscopy.md
       - Calibrate: calibrate.md
@@ -18,6 +19,7 @@ nav:
   - Train:
       - Pascal VOC: voc.md
       - The default model: distillation.md
+      - Clips: clips.md
       - Your own data: your-data.md
       - Data sets: datasets.md
       - Runs and the cache: runs.md

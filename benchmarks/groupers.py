@@ -1,20 +1,25 @@
 """The groupers, forwards and backwards in float32, and the scores, beside their baselines."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import torch
 from slot_attention import SlotAttention as PeerSlotAttention
 
 import slotkit
-from plain import oracles
 from slotkit.metrics import overlaps
 from slotkit.training.replay import Replayed
 from slotkit_psa.groupers import PSA, PSAProj
 from slotkit_sa.grouper import SlotAttention
 from timing import DEVICE, Race
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import oracles
+
 SIZES = {  # images, token grid, width, slots, and the targets for PSA and SA
-    "VOC": (64, (14, 14), 256, 6, 10, 1.5),
-    "CLEVR": (8, (128, 128), 64, 7, 40, 2),
+    "VOC": (64, (14, 14), 256, 6, 10, 2),
+    "CLEVR": (8, (128, 128), 64, 7, 40, 3),
 }
 
 
@@ -51,7 +56,7 @@ def grouper_races(name, images, grid, width, slots, psa_target, sa_target):
         ("sa", sa, "`slot-attention`", sa_target, lambda: peer(tokens)),
     ):
         ours = both_ways(lambda grouper=grouper: grouper(features, start).slots)
-        yield Race(f"`{label}`, {name}", baseline, target, ours, both_ways(plain))
+        yield Race(f"`{label}`, {name}", target, ours, {baseline: both_ways(plain)})
 
 
 def races():
@@ -70,8 +75,11 @@ def scoring_races():
     pred, truth = segments(6), segments(4).astype(np.int32)
     yield Race(
         "Four scores of 16 masks",
-        "a loop, and scikit-learn",
-        50,
+        None,
         lambda: [(t.mbo(), t.miou(), t.fg_ari(), t.ari()) for t in overlaps(pred, truth)],
-        lambda: [oracles.mask_scores(*pair, "ignore") for pair in zip(pred, truth, strict=True)],
+        {
+            "a loop, and scikit-learn": lambda: list(
+                map(oracles.mask_scores, pred, truth, ["ignore"] * 16)
+            )
+        },
     )

@@ -1,110 +1,77 @@
-"""Measure every speed target, and write the table in docs/performance.md.
+"""Measure the speed targets, each beside its baseline, and print the rows of the docs' table."""
 
-    python benchmarks/targets.py [VOCdevkit]
-
-With VOC's folder, it also trains and scores `voc_psa_guided` from an empty cache.
-"""
-
-import itertools
-import json
+import argparse
 import os
-import re
-import subprocess
-import sys
 import tempfile
-import time
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 
+import commands
 import groupers
+import slotkit
 import training
-from slotkit._utils.devices import reuse_memory
-from timing import DEVICE, machine, peak_megabytes, race
-
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+import vit
+from timing import DEVICE, machine, race, reuse_all_memory
 
 
 def figure(value):
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
 
 
-def table(races):
-    yield "| Work | Baseline | slotkit, ms | Baseline, ms | Ratio | Target | Peak MB, each |"
-    yield "|---|---|--:|--:|--:|--:|--:|"
-    for one in races:
-        for side in (one.ours, one.theirs):
-            side()  # an optimiser makes its state, and a compiler its kernels
-        peaks = [figure(peak_megabytes(side)) for side in (one.ours, one.theirs)]
-        ours, theirs = race(one.ours, one.theirs, rounds=3)
-        ratio = (
-            f"**{theirs / ours:.1f}×**" if theirs >= one.target * ours else f"{theirs / ours:.1f}×"
-        )
-        cells = (one.work, one.baseline, figure(ours), figure(theirs), ratio, f"{one.target}×")
-        yield f"| {' | '.join(cells)} | {' / '.join(peaks)} |"
+def row(one, rounds):
+    sides = [one.ours, *one.baselines.values()]
+    if one.operations:
+        sides.append(large_product(one.precision))
+    ours, *others = race(*sides, rounds=rounds)
+    theirs, name = min(zip(others, one.baselines, strict=False))
+    work, ratio = one.work, f"{theirs / ours:.{1 if theirs > 3 * ours else 2}f}×"
+    if one.operations:
+        work += f": {one.operations / ours / (2 * 2048**3 / others[-1]):.0%} of the product rate"
+    if one.target and theirs >= one.target * ours:
+        ratio = f"**{ratio}**"
+    times = (figure(time / one.items) for time in (ours, theirs))
+    return f"| {' | '.join([work, name, *times, ratio, f'{one.target}×' if one.target else ''])} |"
 
 
-def shares(weights):
-    for decoder, ours, best in training.product_rates(weights):
-        yield (
-            f"- A step of `voc_psa` with `{decoder}`, on 64 images, does {ours / 1e9:,.0f} "
-            f"GFLOP/s: {ours / best:.0%} of a large matrix product's {best / 1e9:,.0f}."
-        )
+@cache
+def large_product(precision):
+    matrix = torch.randn(2048, 2048, device=DEVICE, dtype=getattr(torch, precision))
+    return partial(torch.mm, matrix, matrix)
 
 
-def commands(voc, folder):
-    def run(*words):
-        start = time.perf_counter()
-        environment = os.environ | {"SLOTKIT_CACHE": f"{folder}/empty"}
-        done = subprocess.run(
-            [sys.executable, *words], env=environment, capture_output=True, text=True, check=True
-        )
-        return time.perf_counter() - start, done
-
-    for verb in ("list", "--help"):
-        seconds, _ = run("-m", "slotkit", verb)
-        imports = re.search(
-            r"\| +torch$", run("-X", "importtime", "-m", "slotkit", verb)[1].stderr, re.M
-        )
-        does = "imports" if imports else "does not import"
-        yield f"- `slotkit {verb}` takes {seconds:.1f} s, and {does} torch."
-    if voc:
-        trains, _ = run(
-            "-m", "slotkit", "train", "voc_psa_guided", "--data", voc, "--out", f"{folder}/run"
-        )
-        scores, done = run("-m", "slotkit", "eval", f"{folder}/run", "--json")
-        report = json.loads(done.stdout)
-        yield (
-            f"- From an empty cache, `voc_psa_guided` trains in {trains:.0f} s. Scoring "
-            f"{report['images']} images takes {scores:.0f} s more, and gives an `mbo_i` of "
-            f"{report['scores']['attention']['mbo_i']:.3f}. "
-            "The target is the PSA paper's 0.447 in 600 s."
-        )
-
-
-def lines(voc, folder):
-    weights = training.prepare(folder)
-    yield f"{machine()}:\n"
-    scoring = groupers.scoring_races() if DEVICE.type == "cpu" else ()
-    yield from table(
-        itertools.chain(
-            groupers.races(), scoring, training.encoder_races(weights), training.step_races(weights)
-        )
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "sections", nargs="+", help="groupers, scores, vit, steps, loading, commands"
     )
-    yield ""
-    yield from shares(weights)
-    if DEVICE.type == "cpu":
-        yield from commands(voc, folder)
+    parser.add_argument("--photos", type=Path, help="a folder of JPEG photos")
+    parser.add_argument("--frames", type=Path, help="a folder of one clip's frames")
+    parser.add_argument("--spot", help="a checkout of gkakogeorgiou/spot")
+    parser.add_argument("--release", type=Path, help="where pip install --target put slotkit 0.1.0")
+    given = parser.parse_args()
+    photos = partial(
+        slotkit.open_dataset, "voc_spot", None, {"data": "folder", "data.root": given.photos}
+    )
+    torch.manual_seed(0)
+    reuse_all_memory()
+    print(machine())
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["SLOTKIT_CACHE"] = scratch
+        folders = (given.release, given.photos, given.frames)
+        sections = {  # with the number of rounds
+            "groupers": (groupers.races, 3),
+            "scores": (groupers.scoring_races, 3),
+            "vit": (vit.races, 7),
+            "steps": (lambda: training.step_races(photos(), given.spot), 3),
+            "loading": (lambda: training.loading_races(photos()), 5),
+            "commands": (lambda: commands.races(*(x.absolute() for x in folders), scratch), 2),
+        }
+        for races, rounds in map(sections.__getitem__, given.sections):
+            for one in races():
+                print(row(one, rounds), flush=True)
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    reuse_memory()  # as slotkit's verbs do; here it serves both sides
-    with tempfile.TemporaryDirectory() as scratch:
-        found = [
-            print(line, flush=True) or line
-            for line in lines(next(iter(sys.argv[1:]), None), scratch)
-        ]
-    start, end = f"<!-- {DEVICE.type} -->\n", f"\n<!-- end of {DEVICE.type} -->"
-    before, _, rest = PAGE.read_text("utf-8").partition(start)
-    PAGE.write_text(before + start + "\n".join(found) + "\n" + rest[rest.index(end) :], "utf-8")
+    main()

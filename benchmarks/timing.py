@@ -16,13 +16,28 @@ DEVICE = best_device()
 
 @attrs.frozen
 class Race:
-    """A row of the table of targets. Both sides are functions of nothing."""
+    """A row of the table of targets. `ours` and each of the `baselines` is a function of nothing.
+
+    The fastest baseline counts. Times are divided by `items`, and `operations` is for one call.
+    """
 
     work: str
-    baseline: str
     target: float | None
     ours: object
-    theirs: object
+    baselines: dict
+    items: int = 1
+    operations: float | None = None
+    precision: str = "float32"
+
+
+def reuse_all_memory():
+    """slotkit's allocator settings, and more: no block is too large to reuse.
+
+    Otherwise a baseline with huge tensors spends most of its time on page faults.
+    """
+    mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+    mallopt(trim_threshold, -1)
+    mallopt(mmap_max, 0)
 
 
 def machine():

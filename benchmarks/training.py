@@ -1,111 +1,95 @@
-"""The frozen encoder, and a training step of the papers' VOC models, beside the plain ones.
+"""A training step of `voc_spot` beside SPOT's own code, and loading beside torchvision's."""
 
-The ViT's weights and the images are random, which changes no time and needs no download. The plain
-model runs its encoder at every step, as the papers' code does; slotkit reads cached tokens.
-"""
-
+import argparse
 import itertools
-import os
-from pathlib import Path
+import sys
+from functools import partial
 
-import safetensors.torch
 import timm
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torchvision.io import decode_jpeg, read_file
+from torchvision.transforms import v2
 
 import slotkit
-from plain import plain_step
-from slotkit._utils.devices import choose_precision, precomputing, spare_memory
+from slotkit._utils.devices import choose_precision, spare_memory
 from slotkit.data.loader import BatchLoader
 from slotkit.training.objective import Objective
 from slotkit.training.stepper import Stepper
-from timing import DEVICE, Race, race
+from timing import DEVICE, Race
 
-VIT = "vit_base_patch16_224.dino"
 BATCH_SIZE = 8 if DEVICE.type == "cpu" else 64
-PRECISION = choose_precision("auto", DEVICE)
-FLOATS = "bfloat16" if PRECISION == "bfloat16" else "float32"
+LOADED_PHOTOS = 64
+SPOT_SETTINGS = {
+    **{"which_encoder": "dino_vitb16", "encoder_final_norm": False, "finetune_blocks_after": 100},
+    **{"img_channels": 3, "image_size": 224, "max_tokens": 196, "pos_channels": 4},
+    **{"num_slots": 6, "num_iterations": 3, "slot_size": 256, "mlp_hidden_size": 1024},
+    **{"truncate": "bi-level", "init_method": "embedding", "use_slot_proj": True, "cappa": -1},
+    **{"dec_type": "transformer", "num_dec_blocks": 4, "num_heads": 6, "num_cross_heads": 6},
+    **{"dropout": 0.0, "train_permutations": "random", "eval_permutations": "standard"},
+}
 
 
-class Noise(slotkit.Dataset):
-    def __init__(self, count):
-        self.ids = list(map(str, range(count)))
-        self.images = torch.randint(256, (count, 3, 224, 224), dtype=torch.uint8)
-
-    def inputs(self, indices, views):
-        return self.images[list(indices)]
-
-
-def prepare(folder):
-    """An empty cache, and a file of ViT weights."""
-    os.environ["SLOTKIT_CACHE"], weights = folder, Path(folder, "vit.safetensors")
-    safetensors.torch.save_file(timm.create_model(VIT).state_dict(), weights)
-    return weights
-
-
-def slotkit_step(recipe, changes, dataset):
-    config = slotkit.read_config(recipe, changes | {"train.batch_size": len(dataset)})
-    objective = Objective(slotkit.Model(config)).to(DEVICE)
-    room = spare_memory(DEVICE)
-    loader = BatchLoader(dataset, objective.precomputing(), PRECISION, DEVICE, keep=True, room=room)
-    crops = [(index, 0) for index in range(len(dataset))]
-    loader.fill(crops)
-    stepper, steps, batches = Stepper(objective, PRECISION), itertools.count(), [loader(crops)]
-
-    torch.compiler.reset()
+def slotkit_step(dataset, precision, is_cached):
+    """A step that reads its own crops, and encodes them unless they are cached."""
+    config = slotkit.read_config("voc_spot", {"train.batch_size": BATCH_SIZE})
+    objective, room = Objective(slotkit.Model(config)).to(DEVICE), spare_memory(DEVICE)
+    parts, stepper = objective.precomputing(), Stepper(objective, precision)
+    loader = BatchLoader(dataset, parts, precision, DEVICE, keep=is_cached, room=room)
+    views, steps = itertools.repeat(0) if is_cached else itertools.count(1), itertools.count()
+    batches = loader.ahead([(index, view) for index in range(BATCH_SIZE)] for view in views)
 
     def step():
-        losses, _ = stepper.backward(next(steps), [batches.pop()])
-        batches.append(loader(crops))
+        losses, _ = stepper.backward(next(steps), [next(batches)])
         losses["loss"].item()
         stepper.update()
 
     return step
 
 
-def step_races(weights):
-    dataset = Noise(BATCH_SIZE)
-    images = (dataset.images / 255).to(DEVICE)
-    target = 10 if DEVICE.type == "cuda" else 5 if FLOATS == "bfloat16" else 2
-    # The target on a processor with bfloat16 is against the papers' code, which has none.
-    plain = "float32" if DEVICE.type == "cpu" else FLOATS
-    for (recipe, grouper), decoder in itertools.product(
-        {"voc_dinosaur": "sa", "voc_psa": "psa_proj"}.items(), ("transformer", "mlp")
-    ):
-        changes = {"model.decoder": decoder, "model.encoder.weights": weights}
-        yield Race(
-            f"A step of `{recipe}`, `{decoder}`, {FLOATS}",
-            f"plain torch, {plain}",
-            target,
-            slotkit_step(recipe, changes, dataset),
-            plain_step(grouper, decoder, images, plain),
-        )
+def spot_step(precision):
+    """Its images are already in memory. timm's ViT stands in for DINO's own, which is no faster."""
+    from spot import SPOT
+
+    vit = timm.create_model("vit_base_patch16_224.dino")
+    vit.prepare_tokens = lambda images: vit._pos_embed(vit.patch_embed(images))
+    model = SPOT(vit, argparse.Namespace(**SPOT_SETTINGS)).to(DEVICE)
+    optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 1e-5)
+    images = torch.rand(BATCH_SIZE, 3, 224, 224, device=DEVICE)
+
+    def step():
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE.type, torch.bfloat16, precision == "bfloat16"):
+            loss = model(images)[0]
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.3, torch.inf)
+        optimizer.step()
+
+    return step
 
 
-def encoder_races(weights):
-    images, vit = torch.rand(BATCH_SIZE, 3, 224, 224, device=DEVICE), timm.create_model(VIT)
-    theirs = torch.no_grad()(lambda vit=vit.to(DEVICE).eval(): vit.forward_features(images))  # noqa: B008
-    for recipe in ("voc_dinosaur", "voc_psa_quick"):
-        model = slotkit.Model(slotkit.read_config(recipe, {"model.encoder.weights": weights}))
-
-        @torch.no_grad()
-        def ours(encoder=model.to(DEVICE).encoder):  # noqa: B008
-            with precomputing(PRECISION, DEVICE) as shared:
-                encoder.precompute(images, shared)
-
-        yield Race(f"The ViT of `{recipe}`, {PRECISION}", "timm, float32", 2, ours, theirs)
+def step_races(dataset, spot_folder):
+    sys.path.append(spot_folder)
+    cases = [("float32", "float32", False, 2), ("float32", "float32", True, 3)]
+    if choose_precision("auto", DEVICE) == "bfloat16":
+        cases += [("bfloat16", "bfloat16", False, 2), ("bfloat16", "float32", False, None)]
+        cases += [("bfloat16", "bfloat16", True, 3), ("bfloat16", "float32", True, 5)]
+    for ours, theirs, is_cached, target in cases:
+        work = f"A step {'with cached tokens' if is_cached else 'on fresh crops'}, {ours}"
+        baseline = {f"SPOT, {theirs}": spot_step(theirs)}
+        yield Race(work, target, slotkit_step(dataset, ours, is_cached), baseline)
 
 
-def product_rates(weights):
-    """The operations a second of a step of 64 images, by decoder, and of one large product."""
-    dataset, side = Noise(64), 2048 if DEVICE.type == "cpu" else 8192
-    matrix = torch.randn(side, side, device=DEVICE, dtype=getattr(torch, FLOATS))
-    for decoder in ("transformer", "mlp"):
-        changes = {"model.decoder": decoder, "model.encoder.weights": weights}
-        step = slotkit_step("voc_psa", changes | {"train.compile": False}, dataset)
-        with FlopCounterMode(display=False) as counter:
-            step()
-        if DEVICE.type == "cuda":
-            step = slotkit_step("voc_psa", changes, dataset)
-        ours, best = race(step, lambda: matrix @ matrix, rounds=1 if DEVICE.type == "cpu" else 5)
-        yield decoder, 1000 * counter.get_total_flops() / ours, 1000 * 2 * side**3 / best
+def loading_races(dataset):
+    resize = v2.Resize(224, v2.InterpolationMode.BICUBIC)
+    crop = v2.Compose([resize, v2.RandomCrop(224), v2.RandomHorizontalFlip()])
+    indices = range(min(LOADED_PHOTOS, len(dataset)))
+
+    def theirs():
+        files = (read_file(dataset.paths[index]) for index in indices)
+        return torch.stack([crop(decode_jpeg(file, mode="RGB")) for file in files])
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    ours = partial(dataset.inputs, indices, [1] * len(indices))
+    yield Race("Loading a crop, on one core", 2, ours, {"torchvision": theirs}, len(indices))
+    torch.set_num_threads(threads)

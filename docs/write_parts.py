@@ -29,6 +29,7 @@ SECTIONS = {
     "prior": ("Priors", "Choose one with `model.prior=NAME`."),
     "grouper": ("Groupers", "Choose one with `model.grouper=NAME`."),
     "after_grouper": ("Stages after the grouper", "List them as `[model.after_grouper.NAME]`."),
+    "predictor": ("Predictors", "They carry slots through clips: `model.predictor=NAME`."),
     "decoder": ("Decoders", "Choose one with `model.decoder=NAME`."),
     "target": ("Targets", "What a decoder reconstructs. The encoder decides which it is."),
     "loss": ("Losses", "List them as `[train.losses.NAME]`."),

@@ -18,6 +18,7 @@ from ._utils.errors import SlotkitWarning as SlotkitWarning
 from ._utils.errors import unknown as unknown
 from ._utils.errors import warn as warn
 from ._utils.files import read_text as read_text
+from .analysis.concatenation import ConcatenatedSlots as ConcatenatedSlots
 from .analysis.extraction import Extracted as Extracted
 from .analysis.extraction import extract as extract
 from .analysis.frechet import Distances as Distances
@@ -40,6 +41,7 @@ from .data.dataset import Truth as Truth
 from .data.splits import open_dataset as open_dataset
 from .data.splits import split_number as split_number
 from .deployment.onnx_file import export as export
+from .evaluation.clips import ClipComparison as ClipComparison
 from .evaluation.comparison import Comparison as Comparison
 from .evaluation.report import Report as Report
 from .evaluation.score_files import score as score
@@ -48,6 +50,7 @@ from .evaluation.score_objects import ObjectScores as ObjectScores
 from .evaluation.score_objects import score_objects as score_objects
 from .experiments.compare_runs import compare as compare
 from .experiments.demo import demo as demo
+from .experiments.figures import figure as figure
 from .experiments.sweeps import Swept as Swept
 from .experiments.sweeps import sweep as sweep
 from .experiments.tables import Row as Row
@@ -55,6 +58,7 @@ from .experiments.tables import Study as Study
 from .images.photos import read_image as read_image
 from .loading import load as load
 from .loading import segment as segment
+from .loading import track as track
 from .model import Model as Model
 from .model import build as build
 from .parts.kinds import Augmentation as Augmentation
@@ -65,11 +69,13 @@ from .parts.kinds import Finder as Finder
 from .parts.kinds import Grouper as Grouper
 from .parts.kinds import GroupingStage as GroupingStage
 from .parts.kinds import Loss as Loss
+from .parts.kinds import Predictor as Predictor
 from .parts.kinds import Prior as Prior
 from .parts.kinds import Refiner as Refiner
 from .parts.records import Candidates as Candidates
 from .parts.records import Decoding as Decoding
 from .parts.records import Features as Features
+from .parts.records import Grouped as Grouped
 from .parts.records import Grouping as Grouping
 from .parts.records import Layout as Layout
 from .parts.records import Output as Output
@@ -82,5 +88,6 @@ from .registry import register as register
 from .segmentation.folders import Segmented as Segmented
 from .segmentation.objects import Object as Object
 from .segmentation.objects import Objects as Objects
+from .tracking.writing import Tracked as Tracked
 from .training.loop import Trained as Trained
 from .training.loop import train as train

@@ -9,7 +9,7 @@ import filelock
 import numpy as np
 
 from slotkit._utils.code_hashes import package_hash
-from slotkit._utils.console import progress
+from slotkit._utils.console import progress, say
 from slotkit._utils.files import clear_leftovers, replacing, sha256
 from slotkit.data.cache import announce, cache_folder, entry_name
 
@@ -17,7 +17,12 @@ _FOOTER_BYTES = 8
 
 
 def unpacked(
-    source: Path, row: np.dtype, blocks: Iterable[np.ndarray], *, about: int, key: object = None
+    source: Path,
+    row: np.dtype,
+    blocks: Iterable[np.ndarray],
+    *,
+    about: int | None,
+    key: object = None,
 ) -> np.ndarray:
     """The rows of a compressed file, memory-mapped.
 
@@ -25,7 +30,7 @@ def unpacked(
         source: The file. The cache identifies it by its content, so it may be moved.
         row: The type of one row, with its shape.
         blocks: Yields blocks of rows. It is read only if the cache lacks the array.
-        about: How many rows to expect.
+        about: How many rows to expect, if that is known.
         key: Any other setting that the rows depend on. It becomes part of the cache key.
     """
     caller = inspect.currentframe().f_back.f_globals["__name__"]  # type: ignore[union-attr]
@@ -36,7 +41,10 @@ def unpacked(
     with filelock.FileLock(path.with_suffix(".lock")):
         if not _is_complete(path):
             clear_leftovers(path.parent)
-            announce(f"about {about:,} images of {source.name}", about * row.itemsize)
+            if about is None:
+                say(f"Caching the images of {source.name} in {cache_folder()}")
+            else:
+                announce(f"about {about:,} images of {source.name}", about * row.itemsize)
             with replacing(path) as file, progress("Unpacking", about) as advance:
                 for block in blocks:
                     file.write(block.tobytes())

@@ -15,12 +15,18 @@ def caption(
     precision: str | None,
     measures: Iterable[str],
 ) -> str:
-    whole = f"{images:,} images of the whole {data} data set"
-    pieces = [whole if split == "all" else f"{images:,} {split} images of {data}"]
+    unit = "clips" if "tracks" in protocol else "images"
+    whole = f"{images:,} {unit} of the whole {data} data set"
+    pieces = [whole if split == "all" else f"{images:,} {split} {unit} of {data}"]
     if rule := protocol.get("hold_out"):
         pieces.append(f"held out: {rule}")
     if any(measure.startswith(MASK_SOURCES) for measure in measures):
-        rules = [f"void {protocol['void']}", f"masks of {protocol['mask_size']} px"]
+        size = protocol["mask_size"]
+        rules = [f"void {protocol['void']}", f"masks of {size} px" if size else "whole frames"]
+        if protocol["void"] == "bench":
+            rules[0] = "object-centric-bench's protocol"
+        if protocol.get("tracks", "given") != "given":
+            rules.append(f"tracks of {protocol['tracks']}")
         # `refine` is None for masks from other code, since it is unknown whether they were refined.
         if (refiner := protocol["refine"]) is not None:
             rules.append(f"refined by {refiner['name']}" if refiner else "unrefined")

@@ -30,15 +30,18 @@ def crop_labels(labels: Tensor, size: int | None, shape: tuple[int, int] | None 
         return labels.int()
     shape = shape or resized_for_crop(labels.shape, size)
     side = min(shape)
-    # Resize the row and column indices instead of the labels. `interpolate` works on floats, which
-    # would round large labels.
-    rows, columns = (
-        F.interpolate(torch.arange(float(old))[None, None], new, mode="nearest-exact")[0, 0]
-        .narrow(0, start, side)
-        .long()
-        for old, new, start in zip(labels.shape, shape, _corner(shape, side, 0.5), strict=True)
-    )
+    corners = zip(labels.shape, shape, _corner(shape, side, 0.5), strict=True)
+    rows, columns = (nearest_places(old, new).narrow(0, start, side) for old, new, start in corners)
     return labels.index_select(0, rows).int().index_select(1, columns)
+
+
+def nearest_places(old: int, new: int) -> Tensor:
+    """The row that each row comes from when `old` rows are resized to `new`.
+
+    Labels are resized through these, since `interpolate` works on floats, which round large labels.
+    """
+    places = torch.arange(float(old))[None, None]
+    return F.interpolate(places, new, mode="nearest-exact")[0, 0].long()
 
 
 def centre_square(maps: Tensor) -> Tensor:

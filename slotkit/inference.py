@@ -52,15 +52,15 @@ class LoadedModel:
         label: str,
         *,
         store: bool = True,
-        batch_size: int | None = None,
+        alone: bool = False,
     ) -> Iterator[tuple[Sequence[int], Batch]]:
-        """View 0 of each image, a batch at a time. Call the model on them within `evaluating`."""
+        """View 0 of each image, in batches or `alone`. Call the model within `evaluating`."""
         loader = self.loader(dataset)
         # Images are encoded one at a time, since rounding in a matrix product depends on the batch,
         # and a cache entry must not.
         if store:
             loader.fill([(index, 0) for index in indices], process_group().size, batch_size=1)
-        for chunk in in_batches(indices, batch_size or self.config.eval_batch_size, label):
+        for chunk in in_batches(indices, 1 if alone else self.config.eval_batch_size, label):
             yield chunk, loader([(index, 0) for index in chunk], store)
 
     def groupings(self, dataset: Dataset, indices: Sequence[int]) -> Iterator[Grouping]:

@@ -219,18 +219,18 @@ def waves(grid: Sequence[int], width: int) -> Tensor:
 
 
 class SlotUpdate(nn.Module):
-    """Slot Attention's update: a GRU, then a residual MLP after a layer norm."""
+    """Slot Attention's update: a GRU, then a residual MLP unless `hidden_dim` is 0."""
 
     def __init__(self, slot_dim: int, hidden_dim: int) -> None:
         super().__init__()
         self.gru = nn.GRUCell(slot_dim, slot_dim)
-        self.norm = nn.LayerNorm(slot_dim)
-        self.mlp = mlp([slot_dim, hidden_dim, slot_dim])
+        self.norm = nn.LayerNorm(slot_dim) if hidden_dim else nn.Identity()
+        self.mlp = mlp([slot_dim, hidden_dim, slot_dim]) if hidden_dim else None
 
     def forward(self, updates: Tensor, slots: Tensor) -> Tensor:
         """New slots from what each attended to and its old value, all `B K S`."""
         slots = self.gru(updates.flatten(0, 1).to(slots.dtype), slots.flatten(0, 1)).view_as(slots)
-        return slots + self.mlp(self.norm(slots))
+        return slots if self.mlp is None else slots + self.mlp(self.norm(slots))
 
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, *, causal: bool = False) -> Tensor:

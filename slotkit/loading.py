@@ -1,6 +1,7 @@
-"""`load` and `segment`: opening a model from a run or a recipe, and segmenting photos with it."""
+"""`load`, `segment` and `track`: opening a model, and applying it to photos or videos."""
 
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike
 
 from slotkit import weights
@@ -16,6 +17,8 @@ from slotkit.runs.provenance import require_same_sources, sources_of
 from slotkit.segmentation.folders import Paths, Segmented, plan, write_results
 from slotkit.segmentation.object_search import ObjectSearch
 from slotkit.segmentation.segmenter import Segmenter
+from slotkit.tracking import writing
+from slotkit.tracking.tracker import Tracker
 
 
 def load(source: str | PathLike[str], overrides: Overrides = ()) -> Model:
@@ -63,14 +66,42 @@ def segment(
         overrides: Changes to the config of a run or recipe.
     """
     files = plan(photos, out, coco)
-    if isinstance(model, str | PathLike):
-        model = load(model, overrides)
-        model.to(best_device(model.config.device))
-    elif overrides:
-        raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.load.")
+    model = _ready(model, overrides)
     if coco is None:
         return write_results(Segmenter(model, num_slots, refine), files)
     return write_results(ObjectSearch(model, num_slots, refine, zoom), files)
+
+
+def track(
+    videos: Paths,
+    *,
+    out: str | PathLike[str],
+    model: str | PathLike[str] | Model = "psa_video",
+    num_slots: int | None = None,
+    refine: bool = True,
+    overrides: Overrides = (),
+) -> writing.Tracked:
+    """Follow the objects in videos, and write each frame's ids and an overlay video.
+
+    Args:
+        videos: A video file, a folder of frames, a folder of either, or a list of those.
+        out: The folder for `NAME/00000.png` and so on, and for `NAME.overlay.mp4`.
+        model: A run, a recipe with nothing to train, or a built model.
+        num_slots: How many slots to run with; by default as many as the config's `finder` asks.
+        refine: Snap the masks to the frames' edges.
+        overrides: Changes to the config of a run or recipe.
+    """
+    jobs = writing.plan(videos, out)
+    return writing.write_tracks(partial(Tracker, _ready(model, overrides), num_slots, refine), jobs)
+
+
+def _ready(model: str | PathLike[str] | Model, overrides: Overrides) -> Model:
+    if isinstance(model, str | PathLike):
+        model = load(model, overrides)
+        return model.to(best_device(model.config.device))
+    if overrides:
+        raise SlotkitError("Overrides cannot change a built model. Pass them to slotkit.load.")
+    return model
 
 
 def locate(source: Source, overrides: Overrides) -> tuple[Config, Run | None]:

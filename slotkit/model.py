@@ -1,6 +1,6 @@
-"""The `Model` class, with `segment`, `objects` and `save`; and `build`, which makes one."""
+"""The `Model` class, with `segment`, `objects`, `track` and `save`; and `build`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from types import MappingProxyType
 from typing import Any, Self, cast
@@ -20,7 +20,9 @@ from slotkit.runs.folder import Run
 from slotkit.runs.provenance import sources_of
 from slotkit.segmentation.folders import Paths, is_batch, plan, results_of, write_results
 from slotkit.segmentation.object_search import ObjectSearch
+from slotkit.segmentation.objects import Objects
 from slotkit.segmentation.segmenter import Photo, Segmenter
+from slotkit.tracking.tracker import Tracker, frames_of
 
 _DEFAULT: Spec = MappingProxyType({})
 
@@ -35,6 +37,7 @@ class Model(Pipeline):
         prior: Initial slots.
         grouper: Tokens to slots and masks.
         after_grouper: The stages that change those, by name.
+        predictor: One frame's slots to the next frame's initial ones, or None.
         decoder: Slots to a reconstruction, or None.
         target: The kind of thing that is reconstructed.
         sizes: What the parts' constructors could ask for, by name.
@@ -96,6 +99,24 @@ class Model(Pipeline):
                 iterator of `(path, objects)`.
         """
         return results_of(ObjectSearch(self, num_slots, refine, zoom), photos)
+
+    def track(
+        self,
+        frames: str | PathLike[str] | Iterable[Photo],
+        *,
+        num_slots: int | None = None,
+        refine: bool = True,
+    ) -> Iterator[Objects]:
+        """Follow objects through a video, and yield each frame's with steady `ids`.
+
+        A frame is read only when its result is asked for, so it suits a live stream.
+
+        Args:
+            frames: A video file, a folder of frames, or any iterable of photos.
+            num_slots: How many slots to run with; by default as many as the config's `finder` asks.
+            refine: Snap the masks to the frames' edges.
+        """
+        return map(Tracker(self, num_slots, refine), frames_of(frames))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the config, weights and a model card to a folder that [`load`][slotkit.load] opens.
@@ -166,6 +187,7 @@ def build(
     loss_weights: dict[str, float] | None = None,
     after_encoder: Spec | None = None,
     after_grouper: Spec | None = None,
+    predictor: Spec | None = None,
 ) -> Model:
     """Build an untrained model. Each part is a name, or a dict of its `name` and options.
 
@@ -186,6 +208,7 @@ def build(
         loss_weights: A factor for each named loss; 1 for the others.
         after_encoder: A stage's name, or stages' options by name: `{"diffusion": {"steps": 20}}`.
         after_grouper: The same for the grouper, as `"trim"`.
+        predictor: For clips, the part that carries slots from frame to frame; by default none.
 
     Raises:
         SlotkitError: For an unknown name or option, or parts that cannot work together.
@@ -193,7 +216,7 @@ def build(
     given: dict[str, Any] = {"encoder": encoder, "prior": prior, "loss_weights": loss_weights}
     given |= {"num_slots": num_slots, "slot_dim": slot_dim, "image_size": image_size}
     given |= {"after_encoder": after_encoder, "after_grouper": after_grouper}
-    given |= {"decoder": "none" if decoder is None else decoder}
+    given |= {"decoder": "none" if decoder is None else decoder, "predictor": predictor}
     given = {key: x for key, x in given.items() if x is not None and x is not _DEFAULT}
     if grouper in available("recipe") and grouper not in available("grouper"):
         return Model(read_config({"base": grouper, "model": given}))

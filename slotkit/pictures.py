@@ -12,7 +12,10 @@ from PIL import Image, ImageDraw, ImageEnhance
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
+from slotkit._utils.errors import SlotkitError
 from slotkit._utils.files import check_destination, write_atomically
+from slotkit.crops import resize_labels
+from slotkit.data.dataset import VOID
 from slotkit.images.photos import MARK, as_bytes, signature_of
 from slotkit.metrics.labels import to_labels
 from slotkit.parts.records import Output
@@ -23,6 +26,8 @@ PALETTE = np.array(
     [colorsys.hsv_to_rgb(0.58 + 0.381966 * i, 0.75, 255 - 50 * (i // 8 % 3)) for i in range(256)],
     dtype=np.uint8,
 )
+
+FIGURE_MARK = f"{MARK}as a figure"
 
 _TILE, _GAP, _HEADER = 128, 4, 18
 _COLUMNS = 8
@@ -41,10 +46,43 @@ def overlay(photo: Image.Image, labels: np.ndarray) -> Image.Image:
     return picture
 
 
+def label_overlay(photo: Image.Image, labels: Tensor) -> Image.Image:
+    """`overlay` for labels of any size and number."""
+    return overlay(photo, _fitted(labels, photo))
+
+
+def truth_overlay(photo: Image.Image, labels: Tensor) -> Image.Image:
+    """Objects in colour on a dark background, and void in white."""
+    picture = np.array(label_overlay(photo, labels))
+    background, void = (_fitted(labels == label, photo) > 0 for label in (0, VOID))
+    picture[background] = np.asarray(photo.convert("L"))[background, None] // 3
+    picture[void] = 255
+    return Image.fromarray(picture)
+
+
+def _fitted(labels: Tensor, photo: Image.Image) -> np.ndarray:
+    """Labels at the photo's size. Any above 255 are renumbered to fit the palette."""
+    if labels.max() > VOID:
+        labels = labels.unique(return_inverse=True)[1] % VOID
+    return resize_labels(labels.byte().numpy(force=True), photo.size[::-1])
+
+
 def palette_image(labels: np.ndarray) -> Image.Image:
     """`H W` byte labels as an image whose pixel values are the labels."""
     image = Image.fromarray(labels)
     image.putpalette(PALETTE.tobytes())
+    return image
+
+
+def label_image(labels: np.ndarray, *, has_background: bool = False) -> Image.Image:
+    """Labels as a palette image, with any background in black; or in 16 bits if they need them."""
+    if labels.dtype != np.uint8:
+        if labels.max() >= 2**16:
+            raise SlotkitError("A PNG file holds labels up to 65,535. Split the video.")
+        return Image.fromarray(labels.astype(np.uint16))
+    image = palette_image(labels)
+    if has_background:
+        image.putpalette(bytes(3) + PALETTE[1:].tobytes())
     return image
 
 
@@ -86,6 +124,15 @@ def contact_sheet(*batches: Tensor) -> Image.Image:
 def check_picture(picture: str | PathLike[str]) -> Path:
     """Refuse a path that is not a PNG, or that holds a file that slotkit did not make."""
     return check_destination(picture, ".png", lambda path: signature_of(path) is not None)
+
+
+def check_figure(figure: str | PathLike[str]) -> Path:
+    """`check_picture` for a drawing that may also be a PDF or SVG file."""
+    if (suffix := Path(figure).suffix) not in (".png", ".pdf", ".svg"):
+        raise SlotkitError(f"{figure} must end in .png, .pdf or .svg.")
+    if suffix == ".png":
+        return check_picture(figure)
+    return check_destination(figure, suffix, lambda path: FIGURE_MARK.encode() in path.read_bytes())
 
 
 def save_picture(picture: Image.Image, path: Path, signature: str = "", **settings: int) -> None:

@@ -1,13 +1,14 @@
 """`Pipeline`, the forward pass of every model: encoder, prior, grouper, decoder and any stages."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
 import attrs
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from slotkit._utils.devices import explaining_out_of_memory
 from slotkit._utils.errors import SlotkitError, unknown
@@ -21,13 +22,15 @@ from slotkit.parts.kinds import (
     Grouper,
     GroupingStage,
     Precomputing,
+    Predictor,
     Prior,
     Refiner,
 )
-from slotkit.parts.records import Features, Grouping, Layout, Output, Tensors
+from slotkit.parts.records import Features, Grouped, Grouping, Layout, Output, Tensors
 from slotkit.parts.target import Target
 
 DEFAULT_SLOT_DIM = 256
+_CLIP_AXES = 5
 _MODES_LOCK = threading.Lock()  # global, since a lock on the model would break `deepcopy`
 
 
@@ -60,6 +63,9 @@ class Pipeline(nn.Module):
         self.sizes["leaves_ground"] = self.grouper.leaves_ground
         self.after_grouper: Any = self._stages(GroupingStage)
         self.decoder: Decoder | None = self._construct(Decoder) if settings.decoder else None
+        self.predictor: Predictor | None = (
+            self._construct(Predictor) if settings.predictor else None
+        )
         if not self.grouper.trains_prior:
             self.prior.requires_grad_(False)
         earlier: list[Any] = [self.encoder]
@@ -138,16 +144,26 @@ class Pipeline(nn.Module):
                     self._modes = []
 
     def forward(
-        self, images: Tensor, *, num_slots: int | None = None, precomputed: Tensors | None = None
+        self,
+        images: Tensor,
+        *,
+        num_slots: int | None = None,
+        precomputed: Tensors | None = None,
+        previous: Grouped | None = None,
     ) -> Output:
         """Run every part.
 
         Args:
-            images: `B 3 H W` floats in [0, 1].
+            images: `B 3 H W` floats in [0, 1]; or clips, `B T 3 H W`, whose results have `B × T`
+                images.
             num_slots: Another number of slots than the model was built with.
             precomputed: The result of `precompute` for these images, so that it is not repeated.
+            previous: The features and grouping of the frame before. A model without a predictor
+                ignores them.
         """
-        features, grouping = self.group(images, num_slots=num_slots, precomputed=precomputed)
+        features, grouping = self.group(
+            images, num_slots=num_slots, precomputed=precomputed, previous=previous
+        )
         decoding = None if self.decoder is None else self.decoder(grouping, features)
         losses = features.losses | grouping.losses | (decoding.losses if decoding else {})
         if decoding is not None and "reconstruction" not in losses:
@@ -159,30 +175,69 @@ class Pipeline(nn.Module):
             losses=losses,
             loss=self._weighted_sum(losses, images.device),
             has_attention=self.grouper.has_masks,
+            frames=images.shape[1] if images.ndim == _CLIP_AXES else 1,
         )
 
     def group(
-        self, images: Tensor, *, num_slots: int | None = None, precomputed: Tensors | None = None
-    ) -> tuple[Features, Grouping]:
+        self,
+        images: Tensor,
+        *,
+        num_slots: int | None = None,
+        precomputed: Tensors | None = None,
+        previous: Grouped | None = None,
+    ) -> Grouped:
         """Run every part but the decoder. It takes the arguments of `forward`."""
         if not isinstance(images, Tensor):
             raise SlotkitError(
                 f"A model takes a tensor of floats shaped B 3 H W, not {type(images).__name__}. "
                 "For a path, a PIL image or an array, call model.segment."
             )
+        is_clips = images.ndim == _CLIP_AXES
+        features = self._encode(images.flatten(0, 1) if is_clips else images, precomputed)
+        if not is_clips or self.predictor is None:
+            return features, self._group_frame(features, num_slots, previous)
+        groupings = []
+        for frame in _frames_of(features, images.shape[1]):
+            groupings.append(self._group_frame(frame, num_slots, previous))
+            previous = frame, groupings[-1]
+        return features, _as_clips(groupings)
+
+    def masks_of(self, images: Tensor, **settings: Any) -> tuple[Tensor, Features, Grouping]:
+        """The grouper's masks, or the decoder's if it has none. It takes `forward`'s arguments."""
+        if self.grouper.has_masks:
+            features, grouping = self.group(images, **settings)
+            return grouping.masks, features, grouping
+        output = self(images, **settings)
+        if not output.masks:
+            raise SlotkitError("Neither this model's grouper nor its decoder has masks.")
+        return output.masks["decoder"], output.features, output.grouping
+
+    def _encode(self, images: Tensor, precomputed: Tensors | None) -> Features:
         if self.after_encoder and not precomputed:
             precomputed = self.encoder.precompute(images, {})
         features = self.encoder.finish(images, precomputed) if precomputed else self.encoder(images)
         features = attrs.evolve(features, seed=self.config.seed)
         for stage in self.after_encoder.values():
             features, precomputed = stage(features, precomputed), {}
+        return features
+
+    def _group_frame(
+        self, features: Features, num_slots: int | None, previous: Grouped | None
+    ) -> Grouping:
         spare = sum(stage.spare_slots for stage in self.after_grouper.values())
         start = self.prior(features, (num_slots or self.config.model.num_slots) + spare)
+        if previous is not None and self.predictor is not None:
+            features = attrs.evolve(features, previous=previous[1])
+            start = self.predictor(previous, features, start)
         grouping = self.grouper(features, start)
         grouping = attrs.evolve(grouping, extras=features.extras | grouping.extras)
+        if features.previous and grouping.active is not None:
+            # A slot that is turned off keeps its start, and so remembers an object that is hidden.
+            slots = grouping.slots.where(grouping.active[..., None], start.to(grouping.slots.dtype))
+            grouping = attrs.evolve(grouping, slots=slots)
         for stage in self.after_grouper.values():
             grouping = stage(grouping, features)
-        return features, grouping
+        return grouping
 
     def precomputing(self) -> dict[str, Precomputing]:
         """The parts whose precomputed work can be cached: the encoder and its first stage."""
@@ -217,6 +272,29 @@ class Pipeline(nn.Module):
                 raise unknown("loss in model.loss_weights:", name, losses)
         terms = (factors.get(name, 1.0) * value for name, value in losses.items())
         return sum(terms, torch.zeros((), device=device))
+
+
+def _frames_of(features: Features, count: int) -> list[Features]:
+    """The features of `B × T` images as those of `T` frames."""
+    leaves, shape = pytree.tree_flatten(features)
+    columns = [
+        x.unflatten(0, (-1, count)).unbind(1) if isinstance(x, Tensor) and x.ndim else [x] * count
+        for x in leaves
+    ]
+    return [pytree.tree_unflatten(frame, shape) for frame in zip(*columns, strict=True)]
+
+
+def _as_clips(groupings: Sequence[Grouping]) -> Grouping:
+    """The groupings of `T` frames as one of `B × T` images. Losses are averaged."""
+
+    def joined(*values: Any) -> Any:
+        if not isinstance(values[0], Tensor):
+            return values[0]
+        return (
+            torch.stack(values, 1).flatten(0, 1) if values[0].ndim else torch.stack(values).mean()
+        )
+
+    return pytree.tree_map(joined, *groupings)
 
 
 def build_refiner(config: Config) -> Refiner:

@@ -15,8 +15,8 @@ from slotkit._utils.files import read_text
 
 STAGE_KINDS = ("after_encoder", "after_grouper")
 KINDS = (
-    *("encoder", "after_encoder", "prior", "grouper", "after_grouper", "decoder", "target"),
-    *("loss", "augmentation", "metric", "refiner", "finder", "dataset"),
+    *("encoder", "after_encoder", "prior", "grouper", "after_grouper", "predictor", "decoder"),
+    *("target", "loss", "augmentation", "metric", "refiner", "finder", "dataset"),
     *("recipe", "run", "converter", "command"),
 )
 CONFIG_FILE = "config.toml"
@@ -24,7 +24,7 @@ SCRIPT = "a script"
 
 MODEL_SIZES = ("image_size", "num_slots", "slot_dim")
 _LAYOUT_SIZES = ("feature_dim", "grid", "target_dim", "target_grid", "target_kind")
-SIZES = (*MODEL_SIZES, *_LAYOUT_SIZES, "leaves_ground", "split", "void", "items")
+SIZES = (*MODEL_SIZES, *_LAYOUT_SIZES, "leaves_ground", "split", "void", "_items")
 """Keywords that slotkit fills in, for each constructor that asks for them."""
 
 hookimpl = pluggy.HookimplMarker("slotkit")
@@ -66,7 +66,7 @@ class Registry:
         defaults: Under `"config"`, the table that every config starts from. Under `"demo"` and
             `"score"`, the recipes that those commands use. Under `"build"`, a function from the
             arguments of [`build`][slotkit.build] to defaults for them. Under `"items"`, the data
-            set that reads a torch `Dataset`.
+            set that reads a torch `Dataset`. Under `"clip_metrics"`, the usual scores of clips.
     """
 
     package: str = SCRIPT
@@ -79,9 +79,9 @@ class Registry:
         """Make `target` available under `name`.
 
         Args:
-            kind: encoder, after_encoder, prior, grouper, after_grouper, decoder, target, loss,
-                augmentation, metric, refiner, finder, dataset, recipe, run for trained weights,
-                converter (see [`convert`][slotkit.convert]), or command for a subcommand.
+            kind: encoder, after_encoder, prior, grouper, after_grouper, predictor, decoder, target,
+                loss, augmentation, metric, refiner, finder, dataset, recipe, run for trained
+                weights, converter (see [`convert`][slotkit.convert]), or command for a subcommand.
             name: What users write in `build` and in configs.
             target: The class, or `"module:Class"` to import it on first use. For a recipe, the
                 path of its TOML file; for a run, that of its folder.

@@ -118,6 +118,25 @@ def check_decoder(spec: Spec, grouper: Spec | None = None) -> None:
                 _check_masks(decoding.masks, (_IMAGES, _SLOTS, *decoding.masks.shape[-2:]))
 
 
+def check_predictor(spec: Spec) -> None:
+    """Check shapes, gradients and batch independence, with empty and spare slots too."""
+    with _checking("predictor", spec) as predictor:
+        masks = torch.randn(_IMAGES, _SLOTS, *_GRID).softmax(dim=1)
+        grouping = Grouping(slots=torch.randn(_IMAGES, _SLOTS, _WIDTH), masks=masks)
+        active = (torch.arange(_SLOTS) > 0).expand(_IMAGES, -1)
+        emptied = attrs.evolve(grouping, masks=masks * active[..., None, None], active=active)
+        for case, (previous, count) in {
+            "all slots in use": (grouping, _SLOTS),
+            "an empty slot": (emptied, _SLOTS),
+            "spare slots": (grouping, _SLOTS + 2),
+        }.items():
+            given = ((_features(), previous), _features(), torch.randn(_IMAGES, count, _WIDTH))
+            with _prefixed(f"with {case}"):
+                _check_shape(start := predictor(*given), (_IMAGES, count, _WIDTH), "slots")
+                _check_gradients(predictor, start)
+        _check_per_image(predictor, lambda rows: predictor(*_rows(given, rows)))
+
+
 def check_stage(kind: str, spec: Spec) -> None:
     """Check shapes, gradients and batch independence. `kind` is the stage's config key."""
     with _checking(kind, spec) as stage:
@@ -153,6 +172,8 @@ def check_dataset(spec: Spec, split: str | None = None) -> None:
     """Check ids, and that each view is the same every time and in any batch."""
     with _checking("dataset", spec, split=split) as dataset:
         _require(len(set(dataset.ids)) == len(dataset) > 0, "its ids must be unique")
+        frames = [index for clip in dataset.clips.values() for index in clip]
+        _require(frames in ([], [*range(len(dataset))]), "its clips must hold each frame, in order")
         indices = list(range(min(_IMAGES, len(dataset))))
         for view in (0, 1):
             inputs = as_floats(dataset.inputs(indices, [view] * len(indices)))

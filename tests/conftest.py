@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import attrs
 import hypothesis
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ import torch
 from PIL import Image
 
 import archives
+import clip_files
 import slotkit
+from helpers import BY_COLOUR
 from slotkit.cli import main
 from slotkit.pictures import palette_image
 from slotkit.registry import installed
@@ -120,9 +123,32 @@ def small(tiny_dino):
     specs["diffused"] = {"name": "diffused", "inner": specs["cnn"]}
     specs["monet"] = {"name": "monet", "channels": 4, "levels": 2}
     specs["dvae"] = {"name": "dvae", "codes": 8, "channels": 8}
+    specs["mixer"] = {"name": "mixer", "hidden_dim": 16, "layers": 1}
+    specs["window"] = {"name": "window", "hidden_dim": 16, "cells": 4}
     specs["points"] = {"name": "points", "points": 20}
     specs["transformer"] = {"name": "transformer", "width": 16, "layers": 1}
     return lambda name: specs.get(name, name)
+
+
+@pytest.fixture
+def by_colour():
+    """A model whose right answer on a drawing is known."""
+    Path("by_colour.toml").write_text(BY_COLOUR)
+    return "by_colour.toml"
+
+
+@pytest.fixture
+def by_colour_alone(by_colour):
+    """The same with four slots and no positions, so that spare slots do not split a region."""
+
+    @slotkit.register("after_encoder", "placeless")
+    class Placeless(slotkit.FeatureStage):
+        def forward(self, features, precomputed):
+            return attrs.evolve(features, tokens=features.tokens * torch.tensor([1, 1, 1, 0, 0]))
+
+    changes = ["model.after_encoder=placeless", "model.num_slots=4", "model.image_size=60"]
+    Path(by_colour).write_text(slotkit.read_config(by_colour, changes).to_toml())
+    return by_colour
 
 
 @pytest.fixture
@@ -177,6 +203,14 @@ def shrink(tiny_dino, tiny_calibration, training_free, voc, tmp_path):
             name, write = archives.WRITERS[config.data["name"]]
             write(tmp_path / name)
             changes["data.root"] = str(tmp_path / name)
+        if (name := config.data["name"]) in clip_files.WRITERS:
+            changes["data.root"] = str(clip_files.WRITERS[name](tmp_path / name))
+            changes |= {"data.val_clips": 2} if name == "ytvis" else {}
+        if config.data["name"] == "moving_sprites":
+            changes |= {"data.scenes": 4, "data.frames": 4, "model.image_size": 32}
+        if config.train.frames > 1:
+            changes |= {"train.frames": 2, "model.num_slots": 5}
+            changes |= {"model.image_size": 32, "eval.mask_size": 32}
         key, encoder = "model.encoder", config.model.encoder
         if encoder["name"] == "dino":
             changes |= {f"{key}.{option}": tiny_dino[option] for option in ("model", "weights")}

@@ -6,6 +6,18 @@ import torch
 import slotkit
 from slotkit import weights
 
+BY_COLOUR = """
+[model]
+encoder = "pixels"
+prior = "farthest"
+grouper = "kmeans"
+decoder = "none"
+num_slots = 2
+image_size = 32
+[train]
+steps = 0
+"""
+
 
 def features_of(tokens, grid=None):
     grid = grid or (1, tokens.shape[1])

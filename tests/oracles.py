@@ -170,3 +170,21 @@ def mask_scores(pred, truth, void):
         "fg_ari": adjusted_rand_score(truth[truth > 0], pred[truth > 0]),
         "ari": adjusted_rand_score(truth, pred),
     }
+
+
+def davis_frame(ours, theirs):
+    """J and F of two masks, with outlines and their tolerance drawn as pictures."""
+    from scipy import ndimage
+
+    def outline(mask):
+        height, width = mask.shape
+        blocks = [[mask[y : y + 2, x : x + 2] for x in range(width)] for y in range(height)]
+        return np.array([[block.any() != block.all() for block in row] for row in blocks])
+
+    union, radius = (ours | theirs).sum(), int(np.ceil(0.008 * np.hypot(*ours.shape)))
+    j, (a, b) = (ours & theirs).sum() / union if union else 1, map(outline, (ours, theirs))
+    if not a.any() or not b.any():
+        return j, float(a.any() == b.any())
+    disk = np.hypot(*np.mgrid[-radius : radius + 1, -radius : radius + 1]) <= radius
+    precision, recall = (ndimage.binary_dilation(y, disk)[x].mean() for x, y in ((a, b), (b, a)))
+    return j, 2 * precision * recall / (precision + recall) if precision + recall else 0

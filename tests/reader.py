@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import archives
+import clip_files
 import slotkit
 from slotkit.config import merging
 from slotkit.model import seeded_model
@@ -45,6 +46,11 @@ class Reader:
         shutil.copytree(voc / "JPEGImages", "holiday")
         shutil.copy(voc / "JPEGImages/val_0.jpg", "photo.jpg")
         archives.write_coco(Path("coco"), voc)
+        for name, folder in {"davis": "DAVIS", "movi": "movi_c", "ytvis": "ytvis"}.items():
+            clip_files.WRITERS[name](Path(folder))
+        Path("videos").mkdir()
+        for video in ("clip.mp4", "videos/walk.mp4"):
+            clip_files.write_video(video, clip_files.COLOURS[clip_files.sliding(8)])
         for folder in ("docs", "examples"):
             Path(folder).symlink_to(ROOT / folder)
         for folder, source in {"images": "JPEGImages", "masks": "SegmentationObject"}.items():

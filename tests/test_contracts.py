@@ -15,7 +15,8 @@ KINDS = ("encoder", "prior", "grouper", "decoder")
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [(k, n) for k in (*KINDS, "refiner") for n in slotkit.available(k)]
+    ("kind", "name"),
+    [(k, n) for k in (*KINDS, "predictor", "refiner") for n in slotkit.available(k)],
 )
 def test_each_part_keeps_its_contract(kind, name, small):
     getattr(testing, f"check_{kind}")(small(name))
@@ -35,6 +36,12 @@ def test_each_part_keeps_its_contract(kind, name, small):
         ("encoder", {"name": "dvae", "codes": 8, "embedding": "patch"}),
         ("encoder", {"name": "cnn", "layers": 2, "halvings": 2, "kernel_size": 4, "grey": True}),
         ("decoder", {"name": "broadcast", "kernel_size": 4}),
+        ("encoder", {"name": "cnn", "layers": 1, "kernel_size": 1, "context": 2, "channels": 8}),
+        ("grouper", {"name": "monet", "channels": 4, "patch": 2, "masked": True, "bottleneck": 8}),
+        ("decoder", {"name": "window", "flat": False}),
+        ("decoder", {"name": "mixer", "hidden_dim": 8, "similarities": True}),
+        ("predictor", {"name": "carry", "by": "tokens", "empty": "wait"}),
+        ("dataset", {"name": "moving_sprites", "scenes": 3}),
         ("dataset", "sprites"),
         ("dataset", "points"),
     ],
@@ -146,8 +153,10 @@ def test_every_recipe_runs(recipe, shrink, voc):
     split = "test" if "hold_out" in config.data else None
     report = slotkit.evaluate(source, split=split, overrides=changes)
     scores = {name: value for source in report.scores.values() for name, value in source.items()}
-    assert scores.keys() == set(config.eval.metrics)
-    assert 0 < scores["mbo_i"] <= 1 if "mbo_i" in scores else scores["p_mse"] > 0
+    usual_for_clips = {"j", "f", "video_mbo", "video_fg_ari"}
+    assert scores.keys() == (usual_for_clips if "j" in scores else set(config.eval.metrics))
+    overlap = scores.get("mbo_i", scores.get("video_mbo"))
+    assert scores["p_mse"] > 0 if overlap is None else 0 < overlap <= 1
 
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")

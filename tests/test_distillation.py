@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import slotkit
-from helpers import assert_same_weights, features_of, losses
+from helpers import BY_COLOUR, assert_same_weights, features_of, losses
 from slotkit import testing
 from slotkit.registry import installed
 from slotkit_distillation.loss import Segments
@@ -18,7 +18,6 @@ from slotkit_distillation.mean_shift import MeanShift
 from slotkit_distillation.merging import Merge
 from slotkit_distillation.modes import Modes
 from slotkit_distillation.upsampling import Upsample
-from test_segment import BY_COLOUR
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
 SHIPPED = Path(installed().find("run", "psa_distilled").target)

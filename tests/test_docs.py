@@ -106,6 +106,9 @@ slotkit.testing.check_grouper("softmax")
 slotkit.cli.main(["list"])
 slotkit.cli.main("demo --out first model.grouper=softmax train.steps=2 eval.images=4".split())
 __import__("os").rename("first", "moved")
+import numpy
+frames = numpy.zeros((2, 40, 40, 3), "uint8")
+assert len(list(slotkit.load("moved").track(frames))) == 2
 print(slotkit.evaluate("moved").ids, slotkit.__file__, slotkit_psa.__file__)
 """
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

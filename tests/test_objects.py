@@ -21,25 +21,13 @@ from slotkit.segmentation.objects import run_lengths
 from slotkit.segmentation.segmenter import Segmenter
 from slotkit_finders.pieces import Pieces
 
-BY_COLOUR = """
-[model]
-encoder = "pixels"
-prior = "farthest"
-grouper = "kmeans"
-decoder = "none"
-num_slots = 3
-image_size = 96
-[train]
-steps = 0
-"""
 BOXES = {"red": [(12, 12, 40, 36), (72, 60, 96, 84)], "blue": [(20, 56, 44, 80)]}
 
 
 @pytest.fixture
-def model():
+def model(by_colour):
     """Groups by colour, so its right answer on a drawing is known."""
-    Path("by_colour.toml").write_text(BY_COLOUR)
-    return slotkit.load("by_colour.toml")
+    return slotkit.load(by_colour, ["model.num_slots=3", "model.image_size=96"])
 
 
 def drawing(boxes=BOXES, size=(120, 96)):

@@ -90,3 +90,14 @@ def test_listing_and_help_import_no_torch(arguments):
 
 def test_every_public_name_resolves():
     assert all(getattr(slotkit, name) is not None for name in slotkit.__all__)
+
+
+def test_a_data_set_may_have_an_option_named_items():
+    @slotkit.register("dataset", "counted")
+    class Counted(slotkit.Dataset):
+        def __init__(self, *, items: int = 1):
+            self.ids = list(map(str, range(items)))
+
+        def inputs(self, indices, views): ...
+
+    assert len(slotkit.open_dataset("voc_blocks", overrides=["data=counted", "data.items=3"])) == 3

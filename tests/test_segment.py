@@ -14,25 +14,6 @@ from photos import PHOTO_KINDS, save_sideways
 from slotkit.images import read_labels
 from slotkit_encoders.pixels import Pixels
 
-BY_COLOUR = """
-[model]
-encoder = "pixels"
-prior = "farthest"
-grouper = "kmeans"
-decoder = "none"
-num_slots = 2
-image_size = 32
-[train]
-steps = 0
-"""
-
-
-@pytest.fixture
-def by_colour():
-    """A model whose right answer on a photo of two colours is known."""
-    Path("by_colour.toml").write_text(BY_COLOUR)
-    return "by_colour.toml"
-
 
 @pytest.fixture(params=["command line", "python"])
 def segment(request, cli, by_colour):

@@ -19,5 +19,10 @@ def slotkit_register(registry: slotkit.Registry) -> None:
         ("objects_room", "multi_object:ObjectsRoom", "ObjectsRoom"),
         ("multi_dsprites", "multi_object:MultiDSprites", "Multi-dSprites"),
         ("tetrominoes", "multi_object:Tetrominoes", "Tetrominoes"),
+        ("videos", "videos:Videos", "Any folder of videos, or of folders of frames"),
+        ("moving_sprites", "moving_sprites:MovingSprites", "Generated shapes that hide each other"),
+        ("davis", "davis:DAVIS", "DAVIS 2016 and 2017"),
+        ("movi", "movi:MOVi", "MOVi, from A to F"),
+        ("ytvis", "ytvis:YouTubeVIS", "YouTube-VIS 2019 and 2021"),
     ):
         registry.add("dataset", name, f"slotkit_datasets.{target}", summary)

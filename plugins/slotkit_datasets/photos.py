@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 import slotkit
@@ -16,7 +17,7 @@ from slotkit.images import open_photo, photo_size
 
 
 class Photos(slotkit.Dataset):
-    """View 0 is the centre crop. Any other is a crop at a seeded place, mirrored if odd."""
+    """Each image is a file, and its views are those of `view_of`."""
 
     def __init__(self, paths: dict[str, Path], image_size: int) -> None:
         self.ids, self.paths, self.image_size = list(paths), list(paths.values()), image_size
@@ -41,10 +42,17 @@ class Photos(slotkit.Dataset):
 
     def _view(self, index: int, view: int) -> Tensor:
         photo = open_photo(self.paths[index], at_least=2 * self.image_size)
-        # The crop is seeded by the file's content, because the cache is keyed by that too.
-        place = random.Random(f"{self.digest(index)} {view}").random() if view else 0.5
-        crop = crop_photo(photo, self.image_size, place)
-        return crop.flip(-1) if view % 2 else crop
+        return view_of(photo, self.image_size, view, self.crop_seed(index) if view else "")
+
+    def crop_seed(self, index: int) -> str:
+        """It comes from the file's content, because the cache is keyed by that too."""
+        return self.digest(index)
+
+
+def view_of(photo: Image.Image, size: int, view: int, seed: str) -> Tensor:
+    """The centre crop for view 0. Any other is cut at a seeded place, and mirrored if odd."""
+    crop = crop_photo(photo, size, random.Random(f"{seed} {view}").random() if view else 0.5)
+    return crop.flip(-1) if view % 2 else crop
 
 
 def is_file(path: Path) -> bool:

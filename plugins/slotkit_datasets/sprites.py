@@ -13,7 +13,6 @@ from slotkit.options import Count
 
 _SHAPES = np.array(["triangle", "circle", "square"])
 _TRIANGLE_INRADIUS = 3**-0.75  # of an equilateral triangle with an area of 1
-_REACH = 0.15 * 2 * _TRIANGLE_INRADIUS  # from the largest triangle's centre to a corner
 
 
 class Sprites(slotkit.Dataset):
@@ -29,6 +28,7 @@ class Sprites(slotkit.Dataset):
     """
 
     periods = MappingProxyType({"hue": 1.0})
+    _largest_scale = 0.15
 
     def __init__(
         self,
@@ -39,22 +39,9 @@ class Sprites(slotkit.Dataset):
         min_objects: Count = 2,
         max_objects: Count = 4,
     ) -> None:
-        if min_objects > max_objects:
-            raise slotkit.SlotkitError("data.min_objects cannot be above data.max_objects.")
         self.ids = [f"{split or 'train'}-{index}" for index in range(scenes)]
         self.image_size, self.max_objects = image_size, max_objects
-        random = np.random.default_rng(slotkit.split_number(split))
-        draws = torch.from_numpy(random.random((scenes, max_objects, 6), dtype=np.float32))
-        x, y, scale, hue, shape, count = draws.unbind(-1)
-        counts = min_objects + (count[:, :1] * (max_objects - min_objects + 1)).floor()
-        self._objects = {
-            "x": 0.1 + 0.7 * x,
-            "y": 0.1 + 0.7 * y,
-            "scale": 0.1 + 0.05 * scale,
-            "hue": hue,
-            "shape": (3 * shape).floor(),
-            "present": torch.arange(max_objects) < counts,
-        }
+        self._objects = random_objects(split, scenes, min_objects, max_objects)
         self.factors = {name: values.numpy() for name, values in self._objects.items()}
         self.factors["shape"] = _SHAPES[self.factors["shape"].astype(int)]
 
@@ -84,7 +71,8 @@ class Sprites(slotkit.Dataset):
         """How much of each pixel each object covers, `B objects H W`, from its signed distance."""
         f = {name: values[list(indices), :, None, None] for name, values in self._objects.items()}
         # Only a window around each object is drawn.
-        side = min(size, math.ceil(2 * _REACH * size) + 3)
+        reach = self._largest_scale * 2 * _TRIANGLE_INRADIUS  # from a triangle's centre to a corner
+        side = min(size, math.ceil(2 * reach * size) + 3)
         columns, rows = (
             (f[axis] * size - side / 2).round().long().clamp(0, size - side) + torch.arange(side)
             for axis in "xy"
@@ -98,3 +86,21 @@ class Sprites(slotkit.Dataset):
         coverage = windows.new_zeros(*windows.shape[:2], size * size)
         coverage.scatter_(2, (rows.mT * size + columns).flatten(2), windows.flatten(2))
         return coverage.unflatten(2, (size, size))
+
+
+def random_objects(split: str | None, scenes: int, least: int, most: int) -> slotkit.Tensors:
+    """Each factor of each object, `scenes most`, with `present` marking those that exist."""
+    if least > most:
+        raise slotkit.SlotkitError("data.min_objects cannot be above data.max_objects.")
+    random = np.random.default_rng(slotkit.split_number(split))
+    draws = torch.from_numpy(random.random((scenes, most, 6), dtype=np.float32))
+    x, y, scale, hue, shape, count = draws.unbind(-1)
+    counts = least + (count[:, :1] * (most - least + 1)).floor()
+    return {
+        "x": 0.1 + 0.7 * x,
+        "y": 0.1 + 0.7 * y,
+        "scale": 0.1 + 0.05 * scale,
+        "hue": hue,
+        "shape": (3 * shape).floor(),
+        "present": torch.arange(most) < counts,
+    }

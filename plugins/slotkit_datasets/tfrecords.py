@@ -30,9 +30,34 @@ def read_examples(path: Path) -> Generator[dict[str, np.ndarray], None, None]:
             require(len(record) == length + _CHECKSUM, "its last record is incomplete")
             # gzip has a checksum of its own.
             require(is_zipped or _is_intact(record), "a record does not match its checksum")
-            ((_, features),) = _fields(record[:length])
-            entries = (dict(_fields(entry)) for _, entry in _fields(features))
-            yield {bytes(entry[1]).decode(): _values(entry[2]) for entry in entries}
+            yield {name: _values(feature) for name, feature in _features(record).items()}
+
+
+def list_records(path: Path) -> Iterator[tuple[int, int, str]]:
+    """The start, length and checksum of each record in a file that is not zipped, by seeking."""
+    with path.open("rb") as file:
+        while header := file.read(_HEADER):
+            require(len(header) == _HEADER and _is_intact(memoryview(header)), "it is damaged")
+            start, length = file.tell(), int.from_bytes(header[:8], "little")
+            file.seek(start + length)
+            require(len(checksum := file.read(_CHECKSUM)) == _CHECKSUM, "it ends within a record")
+            yield start, length, checksum.hex()
+
+
+def read_strings(path: Path, start: int, length: int, *names: str) -> list[list[bytes]]:
+    """The strings of these features, in one of the records of `list_records`."""
+    with path.open("rb") as file:
+        file.seek(start)
+        record = memoryview(file.read(length + _CHECKSUM))
+    require(_is_intact(record), "a record does not match its checksum")
+    lists = (dict(_fields(_features(record)[name]))[_BYTES] for name in names)
+    return [[bytes(string) for _, string in _fields(strings)] for strings in lists]
+
+
+def _features(record: memoryview) -> dict[str, memoryview]:
+    ((_, features),) = _fields(record[:-_CHECKSUM])
+    entries = (dict(_fields(entry)) for _, entry in _fields(features))
+    return {bytes(entry[1]).decode(): entry[2] for entry in entries}
 
 
 def estimate_records(path: Path) -> int:

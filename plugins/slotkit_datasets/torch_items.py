@@ -14,8 +14,8 @@ from PIL import Image
 from torch import Tensor
 
 import slotkit
-from slotkit.crops import crop_photo
 from slotkit.images import from_memory, open_photo
+from slotkit_datasets.photos import view_of
 
 _IMAGE_KEYS = ("image", "img", "images", "pixel_values", "pixels")
 _TRIED_ITEMS = 8
@@ -29,8 +29,8 @@ class TorchItems(slotkit.Dataset):
     that a run can be cached and resumed.
     """
 
-    def __init__(self, *, image_size: int, items: Any = None) -> None:
-        if items is None:
+    def __init__(self, *, image_size: int, _items: Any = None) -> None:
+        if (items := _items) is None:
             raise slotkit.SlotkitError(
                 "This run's images were a torch Dataset, which only slotkit.train can be given. "
                 "Name another data set, as with data=folder and --data DIR."
@@ -54,9 +54,7 @@ class TorchItems(slotkit.Dataset):
         return f"{hashlib.sha256(photo.tobytes()).hexdigest()} {photo.size} {self._image_size}"
 
     def _view(self, index: int, view: int) -> Tensor:
-        place = random.Random(f"{index} {view}").random() if view else 0.5
-        crop = crop_photo(self._photo(index, view), self._image_size, place)
-        return crop.flip(-1) if view % 2 else crop
+        return view_of(self._photo(index, view), self._image_size, view, str(index))
 
     def _photo(self, index: int, view: int) -> Image.Image:
         with _seeded(random.Random(f"{view} {index}").getrandbits(32), self._uses_torch):

@@ -9,8 +9,10 @@ def slotkit_register(registry: slotkit.Registry) -> None:
         ("mlp", "mlp:MLPDecoder", "Additive: an MLP at each position"),
         ("broadcast", "convolutional:BroadcastDecoder", "Additive: convolutions for each slot"),
         ("dense", "dense:DenseDecoder", "Additive: a linear map, and an MLP for each patch"),
+        ("window", "window:WindowDecoder", "Additive: a small window around each slot's centre"),
         ("attended", "attended:AttendedDecoder", "One value for each slot, placed by its mask"),
         ("transformer", "transformer:TransformerDecoder", "An autoregressive transformer"),
+        ("mixer", "mixer:MixerDecoder", "An MLP on a mixture of the slots at each position"),
         ("conv", "convolutional:ConvDecoder", "Convolutions over all slots together"),
         ("mirror", "convolutional:MirrorDecoder", "A plain auto-encoder's decoder"),
     ):

@@ -20,7 +20,7 @@ class Mixer:
     def __init__(self, slots: Tensor, active: Tensor | None, ground: bool) -> None:
         self._shape, self._active, self._ground = slots.shape[:2], active, ground
         self._rows = None if active is None or is_recording() else active.flatten().nonzero()[:, 0]
-        self.slots = self._listed(slots)
+        self.slots = self.listed(slots)
 
     def spread(self, values: Tensor) -> Tensor:
         """`A ...` as `B K ...`, with zeros for the slots that were skipped."""
@@ -39,7 +39,7 @@ class Mixer:
 
     def mix(self, masks: Tensor, values: Tensor) -> Tensor:
         """`B ...` from `B K ...` masks and the `A ...` values that they broadcast against."""
-        weighted = self._listed(masks).to(values.dtype) * values
+        weighted = self.listed(masks).to(values.dtype) * values
         if self._rows is None:
             return weighted.unflatten(0, self._shape).sum(dim=1)
         blank = weighted.new_zeros(self._shape[0], *weighted.shape[1:])
@@ -51,7 +51,7 @@ class Mixer:
         mixed = self.mix(masks[:, :, None], layers)
         return slotkit.Decoding(reconstruction=mixed, masks=masks, layers=self.spread(layers))
 
-    def _listed(self, values: Tensor) -> Tensor:
+    def listed(self, values: Tensor) -> Tensor:
         return values.flatten(0, 1) if self._rows is None else values.flatten(0, 1)[self._rows]
 
 

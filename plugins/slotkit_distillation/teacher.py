@@ -32,8 +32,7 @@ class Teacher(Frozen):
             fine = masks if self.refiner is None else self.refiner(images, masks)
             labels = to_labels(fine, images.shape[2:], ground=False)
             look = widened(features.target)
-            shares = F.normalize(_on_grid(masks, look), p=1, dim=-1)
-            looks = F.normalize(shares @ to_tokens(look), dim=-1)
+            looks = F.normalize(_means_under(masks, look), dim=-1)
             return {
                 "segments": labels,
                 "salience": _salience(masks, features.extras),
@@ -42,8 +41,10 @@ class Teacher(Frozen):
             }
 
 
-def _on_grid(masks: Tensor, maps: Tensor) -> Tensor:
-    return F.adaptive_avg_pool2d(masks, (maps.shape[-2], maps.shape[-1])).flatten(2)
+def _means_under(masks: Tensor, maps: Tensor) -> Tensor:
+    """The mean of `B C h w` maps under each mask, `B K C`."""
+    shares = F.adaptive_avg_pool2d(masks, (maps.shape[2], maps.shape[3])).flatten(2)
+    return F.normalize(shares, p=1, dim=-1) @ to_tokens(maps)
 
 
 def _salience(masks: Tensor, extras: slotkit.Tensors) -> Tensor:
@@ -53,11 +54,9 @@ def _salience(masks: Tensor, extras: slotkit.Tensors) -> Tensor:
     of salience, the middle of the photo counts as salient.
     """
     if (logits := extras.get("objectness")) is not None:
-        shares = F.normalize(_on_grid(masks, logits), p=1, dim=-1)
-        return 0.7 + 0.6 * (shares @ widened(logits).sigmoid().flatten(1)[..., None])[..., 0]
+        return 0.7 + 0.6 * _means_under(masks, widened(logits).sigmoid()[:, None])[..., 0]
     if (maps := extras.get("salience")) is None:
         down, across = (torch.linspace(0, torch.pi, n).to(masks).sin() for n in masks.shape[2:])
         maps = (down.outer(across) ** 2 + _EPSILON).expand(len(masks), -1, -1)
-    values = widened(maps).flatten(1)
-    shares = F.normalize(_on_grid(masks, maps), p=1, dim=-1)
-    return (shares @ (values / values.mean(dim=1, keepdim=True))[..., None])[..., 0]
+    values = widened(maps)[:, None]
+    return _means_under(masks, values / values.mean(dim=(2, 3), keepdim=True))[..., 0]

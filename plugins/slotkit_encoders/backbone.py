@@ -1,5 +1,6 @@
 """A pretrained ViT from timm, read at any of its blocks."""
 
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,13 @@ import slotkit
 from slotkit.images import check_images
 from slotkit.layers import Frozen, in_chunks, widened
 from slotkit_encoders.int8 import in_int8
+from slotkit_encoders.packed import PackedBlock, can_pack
 
 _QUERIES, _KEYS = 0, 1
 _AFTER_THE_BLOCKS = ("norm", "fc_norm")
+
+# Kept outside the model, since packed weights can be neither copied nor saved.
+_cpu_copies: weakref.WeakKeyDictionary[nn.Module, tuple] = weakref.WeakKeyDictionary()
 
 
 class Backbone(Frozen):
@@ -117,12 +122,24 @@ class Backbone(Frozen):
         if key not in shared:
             # Keep `images` alive, so that Python cannot reuse its id.
             shared[key] = (images, [embed(vit, self.normalised(images))])
-        states, is_int8 = shared[key][1], shared.get("precision") == "int8" and images.is_cpu
+        states, precision = shared[key][1], shared.get("precision") if images.is_cpu else None
+        weights_hash = self.digest if precision and len(states) <= block else ""
         while len(states) <= block:
             layer = vit.blocks[len(states) - 1]
-            layer = in_int8(layer, self.digest) if is_int8 else layer
+            layer = _for_a_cpu(layer, precision, weights_hash) if precision else layer
             states.append(through(layer, states[-1], self.rotation(images)))
         return states[block]
+
+
+def _for_a_cpu(block: Any, precision: str, weights_hash: str) -> nn.Module:
+    """The block's fastest form. It is made on first use, and again if the weights change."""
+    dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+    if precision != "int8" and (torch.is_grad_enabled() or not can_pack(block, dtype)):
+        return block
+    if _cpu_copies.get(block, ())[:2] != (precision, weights_hash):
+        faster = in_int8(block) if precision == "int8" else PackedBlock(block, dtype)
+        _cpu_copies[block] = precision, weights_hash, faster
+    return _cpu_copies[block][2]
 
 
 def _attention_input(block: Any, tokens: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
@@ -24,6 +25,9 @@ class CNN(slotkit.Encoder):
         positions: `"add"` adds the position code, as in the paper. `"multiply"` scales the features
             of bias-free convolutions by it, so that black gives the same token everywhere. Objects
             on a black background then separate much sooner in training.
+        context: The number of further 3×3 convolutions, at half the tokens' resolution, whose
+            result is added to the position code. With `"multiply"` and a `kernel_size` of 1, a
+            token then tells the shape around it, while black still gives one token everywhere.
         project: Apply the position code, the layer norm and the MLP. If false, the tokens are the
             last convolution's features.
         grey: Read and reconstruct one channel, the mean of the three.
@@ -41,6 +45,7 @@ class CNN(slotkit.Encoder):
         kernel_size: Count = 5,
         halvings: Whole = 0,
         positions: Literal["add", "multiply"] = "add",
+        context: Whole = 0,
         project: bool = True,
         grey: bool = False,
     ) -> None:
@@ -52,6 +57,10 @@ class CNN(slotkit.Encoder):
             )
         if halvings > layers:
             raise slotkit.SlotkitError(f"cnn cannot halve {halvings} times in {layers} layers.")
+        if context and not project:
+            raise slotkit.SlotkitError(
+                "The option context joins the position code: set project=true."
+            )
         self.adds, self.grey, colours = positions == "add", grey, 1 if grey else 3
         self.convolutions = nn.Sequential()
         for layer in range(layers):
@@ -64,6 +73,7 @@ class CNN(slotkit.Encoder):
             nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
             self.convolutions.extend([convolution, nn.ReLU(inplace=True)])
         self.project = None
+        self.context = _context(colours, channels, halvings, context) if context else None
         if project:
             self.positions = LinearPositions(channels)
             self.project = nn.Sequential(
@@ -77,10 +87,22 @@ class CNN(slotkit.Encoder):
         check_images(images)
         target = images.mean(dim=1, keepdim=True) if self.grey else images
         levels = 2 * target - 1 if self.adds else target
-        maps = self.convolutions(levels.contiguous(memory_format=torch.channels_last))
+        levels = levels.contiguous(memory_format=torch.channels_last)
+        maps = self.convolutions(levels)
         grid = (maps.shape[2], maps.shape[3])
         tokens = to_tokens(maps)
         if self.project is not None:
             code = self.positions(grid)
+            if self.context is not None:
+                around = self.context(levels)
+                code = code.to(around.dtype) + to_tokens(F.interpolate(around, grid))
             tokens = self.project(tokens + code if self.adds else tokens * (1 + code))
         return slotkit.Features(tokens=tokens, grid=grid, inputs=images, target=target)
+
+
+def _context(colours: int, channels: int, halvings: int, layers: int) -> nn.Sequential:
+    stride = 2 ** (halvings + 1)
+    network = nn.Sequential(nn.Conv2d(colours, channels, 2 * stride + 1, stride, stride))
+    for _ in range(layers):
+        network.extend([nn.ReLU(inplace=True), nn.Conv2d(channels, channels, 3, padding=1)])
+    return network

@@ -34,6 +34,8 @@ class Dino(slotkit.Encoder):
         projection: Map the layers to the few directions in which objects differ, and their parts
             do not: `true` for the projection that slotkit ships, or a file.
         salience: Also give the class token's attention, as the extra `salience`, for `trim`.
+        keys: Also give the last block's attention keys, as the extra `keys`, for
+            `temporal_similarity`.
         train_blocks: Train copies of this many last blocks; `"all"` trains the embedding too.
             They give the input. The target and the salience stay the frozen ViT's.
         project: Apply the MLP. If false, the tokens keep their width and nothing trains.
@@ -61,6 +63,7 @@ class Dino(slotkit.Encoder):
         means: Location | None = None,
         projection: bool | Location = False,
         salience: bool = False,
+        keys: bool = False,
         train_blocks: Whole | Literal["all"] = 0,
         project: bool = True,
         hidden_dim: Count | None = None,
@@ -90,7 +93,7 @@ class Dino(slotkit.Encoder):
             self.depths = {f"tuned.{name}": n for name, n in self.tuned.depths().items()}
         self.layers = Layers(self.backbone, layers, means, projection) if layers else None
         self.standardise_target = standardise_target
-        self.has_salience, self.gives = salience, ("salience",) * salience
+        self.has_salience, self.gives = salience, ("salience",) * salience + ("keys",) * keys
         token_dim = self.layers.width if self.layers else self.backbone.width
         grid = self.backbone.grid(image_size, image_size)
         self.components = PrincipalComponents(token_dim, components) if components else None
@@ -116,6 +119,8 @@ class Dino(slotkit.Encoder):
         found = {"tokens": self._tokens(backbone, images, shared)}
         if self.has_salience:
             found["salience"] = backbone.salience(images, shared)
+        if "keys" in self.gives:
+            found["keys"] = _compact(backbone.keys(images, backbone.depth, shared))
         if (block := self._cached_block()) is not None:
             found["state"] = _compact(backbone._state(images, block, shared))
         return found
@@ -155,7 +160,9 @@ class Dino(slotkit.Encoder):
 
     def fingerprint(self) -> str:
         backbone, layers = self._frozen_backbone(), self.layers and self.layers.fingerprint()
-        settings = f"{self.image_size} {self.has_salience} {layers}"
+        settings = f"{self.image_size} {self.has_salience} {layers}" + " keys" * (
+            "keys" in self.gives
+        )
         if (block := self._cached_block()) is not None:
             settings += f" state {block}"
         return f"{backbone.source[0]} {backbone.digest} {settings}"

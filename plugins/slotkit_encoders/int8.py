@@ -1,7 +1,6 @@
 """A frozen block whose linear layers multiply 8-bit integers, at twice the rate of floats."""
 
 import copy
-import weakref
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +9,11 @@ from torch import Tensor, nn
 # overflow that, so weights use 7 bits.
 _WEIGHT_LEVELS = 63
 
-# Kept outside the model, since packed weights can be neither copied nor saved.
-_int8_copies: weakref.WeakKeyDictionary[nn.Module, tuple] = weakref.WeakKeyDictionary()
 
-
-def in_int8(block: nn.Module, weights_hash: str) -> nn.Module:
-    """An int8 copy of the block. It is made on first use, and again if the weights change."""
-    if block not in _int8_copies or _int8_copies[block][0] != weights_hash:
-        linears = {id(m): Int8Linear(m) for m in block.modules() if isinstance(m, nn.Linear)}
-        _int8_copies[block] = weights_hash, copy.deepcopy(block, memo=linears)
-    return _int8_copies[block][1]
+def in_int8(block: nn.Module) -> nn.Module:
+    """A copy of the block with `Int8Linear` layers."""
+    linears = {id(m): Int8Linear(m) for m in block.modules() if isinstance(m, nn.Linear)}
+    return copy.deepcopy(block, memo=linears)
 
 
 class Int8Linear(nn.Module):

@@ -1,5 +1,6 @@
 """Probabilistic Slot Attention (Kori et al. 2024, arXiv 2406.07141)."""
 
+from functools import partial
 from typing import Literal
 
 import torch
@@ -9,6 +10,8 @@ import slotkit
 from slotkit.layers import SlotUpdate, full_precision, in_chunks, require_slots_like_tokens, widened
 from slotkit.options import Count, Positive, Share
 from slotkit_psa.mixture import Mixture, Points, expectation, maximisation, relevant, sparser
+
+_LEAST_WEIGHT = 1e-3  # so that a slot that was empty in the last frame can take an object
 
 
 class PSA(slotkit.Grouper):
@@ -29,6 +32,8 @@ class PSA(slotkit.Grouper):
         sparsity: Subtracted from each weight π at every step, as by a sparse Dirichlet prior. When
             two slots share an object, the smaller one then vanishes. The paper does not have this.
         eval_iterations: The number of EM steps in evaluation; by default `iterations`.
+        later_iterations: The number in a clip's later frames, which start from a predictor's
+            slots; by default as many as in the first.
     """
 
     replayable = True
@@ -47,6 +52,7 @@ class PSA(slotkit.Grouper):
         threshold: Share = 0.0,
         sparsity: Share = 0.0,
         eval_iterations: Count | None = None,
+        later_iterations: Count | None = None,
     ) -> None:
         super().__init__()
         if not self._projects_tokens:
@@ -54,6 +60,7 @@ class PSA(slotkit.Grouper):
         self.iterations, self.variance_floor, self.sample = iterations, variance_floor, sample
         self.threshold, self.sparsity = threshold, sparsity
         self.eval_iterations = eval_iterations or iterations
+        self.later_iterations = later_iterations
         self.temperature = temperature or slot_dim**0.5 / 2
         self.to_queries: nn.Module = nn.Identity()
         if learn_queries:
@@ -69,9 +76,14 @@ class PSA(slotkit.Grouper):
         return [nn.Identity()]
 
     def forward(self, features: slotkit.Features, slots: Tensor) -> slotkit.Grouping:
+        iterations = self.iterations if self.training else self.eval_iterations
+        if features.previous is not None:
+            iterations = self.later_iterations or iterations
+        start = _first_mixture(widened(slots), features.previous)
         with full_precision(slots):
             powers = 2 * features.tokens.shape[1:].numel()
-            fitted = in_chunks(self._fit, features.tokens, slots, values=powers)
+            given = (features.tokens, start.weights, start.means, start.variances)
+            fitted = in_chunks(partial(self._fit, iterations), *given, values=powers)
         attention, weights, means, variances = fitted
         found = means
         if self.sample:
@@ -83,26 +95,36 @@ class PSA(slotkit.Grouper):
             variances=variances,
             weights=weights,
             active=relevant(weights, self.threshold) if self.threshold else None,
+            extras=self._latent(features.extras),
         )
 
-    def _fit(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, ...]:
+    @torch.no_grad()
+    def _latent(self, extras: slotkit.Tensors) -> slotkit.Tensors:
+        """For stochastic tokens, q(z | x) as one Gaussian: that of a random token's value."""
+        if "token_variances" not in extras or self.update is not None:  # a GRU leaves that space
+            return {}
+        means, noise = extras["token_means"], extras["token_variances"].mean(dim=1)
+        if isinstance(to_values := self.projections()[-1], nn.Linear):
+            with full_precision(means):
+                weight = widened(to_values.weight)
+                means, noise = means @ weight.T, noise @ weight.square().T
+        spread, centre = torch.var_mean(means, dim=1, correction=0)
+        return {"latent_means": centre, "latent_variances": spread + noise}
+
+    def _fit(self, iterations: int, tokens: Tensor, *start: Tensor) -> tuple[Tensor, ...]:
         """Algorithm 1. Returns the attention A, and π, μ and σ², after the last step."""
-        iterations = self.iterations if self.training else self.eval_iterations
-        tokens = _in_float32(self.norm_tokens, tokens)
+        tokens, mixture = _in_float32(self.norm_tokens, tokens), Mixture(*start)
         # Centring only keeps precision. It changes no result, so it needs no gradient.
         centre = tokens.detach().mean(dim=1, keepdim=True)
         centred, projections = tokens - centre, self.projections()
         products = 2 * iterations // len(projections)
         points = [
-            Points(_in_float32(w, centre), _in_float32(w, centred), slots.shape[1], products)
+            Points(
+                _in_float32(w, centre), _in_float32(w, centred), mixture.means.shape[1], products
+            )
             for w in projections
         ]
-        keys, values, means = points[0], points[-1], widened(slots)
-        mixture = Mixture(
-            weights=torch.full_like(means[..., 0], 1 / slots.shape[1]),
-            means=means,
-            variances=torch.ones_like(means),
-        )
+        keys, values = points[0], points[-1]
         for _ in range(iterations):
             previous = mixture.means
             queries = _in_float32(self.to_queries, _in_float32(self.norm_slots, previous))
@@ -117,6 +139,16 @@ class PSA(slotkit.Grouper):
             active = relevant(mixture.weights, self.threshold)
             attention = logits.where(active[..., None], -torch.inf).softmax(dim=1)
         return attention, mixture.weights, mixture.means, mixture.variances
+
+
+def _first_mixture(slots: Tensor, previous: slotkit.Grouping | None) -> Mixture:
+    """π = 1/K and σ² = 1; or in a clip, the last frame's for the slots that it had."""
+    weights, variances = torch.full_like(slots[..., 0], 1 / slots.shape[1]), torch.ones_like(slots)
+    if previous is not None and previous.weights is not None and previous.variances is not None:
+        known = previous.weights.shape[1]
+        weights = torch.cat([previous.weights.detach() + _LEAST_WEIGHT, weights[:, known:]], dim=1)
+        variances = torch.cat([previous.variances.detach(), variances[:, known:]], dim=1)
+    return Mixture(weights, slots, variances)
 
 
 def _in_float32(module: nn.Module, *inputs: Tensor) -> Tensor:
@@ -149,10 +181,12 @@ class PSAProj(PSA):
         threshold: Share = 0.0,
         sparsity: Share = 0.0,
         eval_iterations: Count | None = None,
+        later_iterations: Count | None = None,
         values_are_keys: bool = False,
     ) -> None:
         shared = (iterations, temperature, variance_floor, learn_queries, update, sample)
-        super().__init__(feature_dim, slot_dim, *shared, threshold, sparsity, eval_iterations)
+        counts = (eval_iterations, later_iterations)
+        super().__init__(feature_dim, slot_dim, *shared, threshold, sparsity, *counts)
         self.to_keys = nn.Linear(feature_dim, slot_dim, bias=False)
         self.to_values = None if values_are_keys else nn.Linear(feature_dim, slot_dim, bias=False)
         # The variances are estimated from the values but applied to the keys. Both maps start as

@@ -20,6 +20,7 @@ def slotkit_register(registry: slotkit.Registry) -> None:
     }
     registry.defaults |= {"config": config, "demo": "sprites_demo", "score": "voc_blocks"}
     registry.defaults["items"] = "torch"
+    registry.defaults["clip_metrics"] = ("j", "f", "video_mbo", "video_fg_ari")
     registry.defaults["build"] = _defaults_that_learn
 
 

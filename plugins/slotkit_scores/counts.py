@@ -16,6 +16,7 @@ def count_error(comparison: slotkit.Comparison) -> dict[str, list[float]]:
     return {source: [abs(n - len(x.objects) - comparison.background_slots) for n, x in pairs]}
 
 
+slot_count.is_ranked = False  # type: ignore[attr-defined]
 count_error.is_error = True  # type: ignore[attr-defined]
 
 

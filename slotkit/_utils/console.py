@@ -27,7 +27,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Show a bar with the time left, and yield `advance(count, note)` to move it."""
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
@@ -39,7 +39,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         redirect_stdout=False,
         refresh_per_second=2,
     ) as bar:
-        task = bar.add_task(label, total=total, completed=done, note="")
+        task = bar.add_task(printable(label), total=total, completed=done, note="")
         last_line = time.monotonic()
 
         def advance(count: int = 1, note: str = "") -> None:

@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import attrs
 
@@ -47,20 +47,31 @@ _LATEX = {
 
 @attrs.frozen
 class Sheet:
-    """A table of text. The first `names` columns are aligned left, and the others right."""
+    """A table of text. The first `names` columns are aligned left, and the others right.
+
+    `best` holds the row and column of each cell to set in bold.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     names: int = 1
+    best: Collection[tuple[int, int]] = ()
+
+    def cells(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        """The header and the rows, escaped, with each best cell in place of the `%s` of `bold`."""
+        return [
+            [bold % escape(x) if (row, n) in self.best else escape(x) for n, x in enumerate(cells)]
+            for row, cells in enumerate((self.header, *self.rows), -1)
+        ]
 
     def to_markdown(self) -> str:
         rule = ["---" if column < self.names else "--:" for column in range(len(self.header))]
-        header, *rows = ([markdown(cell) for cell in row] for row in (self.header, *self.rows))
+        header, *rows = self.cells(markdown, "**%s**")
         return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
 
     def to_latex(self) -> str:
         """The table as a LaTeX `tabular`, which needs the package booktabs."""
-        header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in (self.header, *self.rows))
+        header, *rows = (" & ".join(row) + r" \\" for row in self.cells(latex, r"\textbf{%s}"))
         columns = "l" * self.names + "r" * (len(self.header) - self.names)
         lines = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}", ""])

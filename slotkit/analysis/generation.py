@@ -23,6 +23,8 @@ from slotkit.pictures import check_picture, contact_sheet, save_picture
 
 DEFAULT_IMAGES = 10_000
 _MAX_PICTURED = 256
+_STORED = {"key", "means", "variances", "weights", "active"}
+_LATENT = ("latent_means", "latent_variances")  # extras that stochastic tokens lead to
 
 
 class NoMixtureError(SlotkitError):
@@ -85,7 +87,7 @@ def posterior_of(loaded: LoadedModel, images: int | None) -> AggregatePosterior:
 
 def _is_a_posterior(path: Path) -> bool:
     with suppress(SlotkitError):
-        return weights.read(path).keys() == {"key", "means", "variances", "weights", "active"}
+        return weights.read(path).keys() - {*_LATENT} == _STORED
     return False
 
 
@@ -117,7 +119,8 @@ def _sorted_components(grouping: Grouping) -> Tensors:
     means = grouping.slots if grouping.means is None else grouping.means
     found = {"means": means, "variances": grouping.variances, "active": active}
     found = {name: values[rows, order].cpu() for name, values in found.items()}
-    return found | {"weights": shares.cpu()}
+    latent = {name: values.cpu() for name, values in grouping.extras.items() if name in _LATENT}
+    return found | latent | {"weights": shares.cpu()}
 
 
 def sample(

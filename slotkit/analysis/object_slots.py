@@ -10,7 +10,7 @@ from torchvision.ops import masks_to_boxes
 from slotkit._utils.errors import SlotkitError
 from slotkit.data.dataset import Dataset
 from slotkit.inference import LoadedModel
-from slotkit.metrics import VOID, to_labels
+from slotkit.metrics import VOID, Overlaps, to_labels
 
 FROM_MASKS = ("class", "box")
 """Factors that any data set with true masks has."""
@@ -58,11 +58,9 @@ def object_slots(
 
 
 def _pairs(instances: torch.Tensor, predicted: torch.Tensor, count: int) -> list[tuple[int, int]]:
+    """Each matched object's label and slot. The ground, whose label is `count`, is no slot."""
     labels = [label for label in instances.unique().tolist() if label not in (0, VOID)]
-    is_known = (instances != VOID).flatten()
-    ours = (instances.flatten() == torch.tensor(labels, dtype=torch.long)[:, None]).float()
-    theirs = ((predicted.flatten() == torch.arange(count)[:, None]) & is_known).float()
-    shared = ours @ theirs.T
-    ious = (shared / (ours.sum(dim=1, keepdim=True) + theirs.sum(dim=1) - shared)).numpy()
+    slots = [slot for slot in predicted.unique().tolist() if slot < count]
+    ious = Overlaps.count(predicted.numpy(), instances.numpy()).ious[:, : len(slots)]
     matched = zip(*linear_sum_assignment(ious, maximize=True), strict=True)
-    return [(labels[one], int(slot)) for one, slot in matched if ious[one, slot] > 0]
+    return [(labels[one], slots[slot]) for one, slot in matched if ious[one, slot] > 0]

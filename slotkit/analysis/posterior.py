@@ -3,9 +3,11 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from slotkit._utils.errors import SlotkitError
+from slotkit.analysis.concatenation import ConcatenatedSlots
 from slotkit.parts.kinds import Prior
 from slotkit.parts.records import Features
 
@@ -23,18 +25,48 @@ class AggregatePosterior(Prior):
         variances: `M K S`.
         weights: `M K`, summing to 1 in each image.
         active: `M K`, false for slots that the grouper turned off. Their weight is zero.
+        latent_means: `M S`, the mean of each image's q(z | x), if the tokens are stochastic.
+            `log_prob` and `sample` then take each Gaussian times that one: see `components`.
+        latent_variances: `M S`, likewise.
     """
 
     means: Tensor
     variances: Tensor
     weights: Tensor
     active: Tensor
+    latent_means: Tensor | None
+    latent_variances: Tensor | None
 
-    def __init__(self, means: Tensor, variances: Tensor, weights: Tensor, active: Tensor) -> None:
+    def __init__(
+        self,
+        means: Tensor,
+        variances: Tensor,
+        weights: Tensor,
+        active: Tensor,
+        latent_means: Tensor | None = None,
+        latent_variances: Tensor | None = None,
+    ) -> None:
         super().__init__()
         buffers = {"means": means, "variances": variances, "weights": weights, "active": active}
-        for name, values in buffers.items():
+        latent = {"latent_means": latent_means, "latent_variances": latent_variances}
+        for name, values in (buffers | latent).items():
             self.register_buffer(name, values)
+
+    def components(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Its means, variances and weights; for stochastic tokens, by equations 29 to 33."""
+        if self.latent_means is None or self.latent_variances is None:
+            return self.means, self.variances, self.weights
+        centres, spreads = self.latent_means[:, None], self.latent_variances[:, None]
+        variances = 1 / (1 / self.variances + 1 / spreads)
+        means = variances * (centres / spreads + self.means / self.variances)
+        overlaps = torch.distributions.Normal(centres, (self.variances + spreads).sqrt())
+        # A uniform Dirichlet prior adds 1 to each component's overlap with q(z | x).
+        log_counts = F.softplus(overlaps.log_prob(self.means).sum(dim=-1))
+        return means, variances, log_counts.where(self.active, -torch.inf).softmax(dim=1)
+
+    def concatenated(self) -> ConcatenatedSlots:
+        """The distribution of a whole scene's slots, by Theorem 1, pooled over the images."""
+        return ConcatenatedSlots(self.means, self.variances)
 
     def forward(self, features: Features, num_slots: int) -> Tensor:
         noise = self.noise(features, num_slots, 1 + self.means.shape[2])
@@ -70,7 +102,7 @@ class AggregatePosterior(Prior):
         points = slots.cpu().double().reshape(-1, slots.shape[-1])
         powers = torch.cat([points, points.square()], dim=1).split(_BLOCK)
         total = points.new_full(points.shape[:1], -math.inf)
-        blocks = (x.flatten(0, 1).split(_BLOCK) for x in (self.means, self.variances, self.weights))
+        blocks = (x.flatten(0, 1).split(_BLOCK) for x in self.components())
         for block in zip(*blocks, strict=True):
             means, variances, weights = (values.cpu().double() for values in block)
             used = weights > 0
@@ -84,8 +116,8 @@ class AggregatePosterior(Prior):
 
     def _draw(self, places: Tensor, noise: Tensor) -> Tensor:
         """Sample the components that lie at the quantiles `places` of the cumulative weights."""
-        ends = self.weights.flatten().cpu().double().cumsum(dim=0)
+        means, variances, weights = (values.flatten(0, 1) for values in self.components())
+        ends = weights.cpu().double().cumsum(dim=0)
         chosen = torch.searchsorted(ends, places * ends[-1]).clamp_max(len(ends) - 1)
         chosen = chosen.to(self.means.device)
-        means, variances = (values.flatten(0, 1)[chosen] for values in (self.means, self.variances))
-        return means + variances.sqrt() * noise
+        return means[chosen] + variances[chosen].sqrt() * noise

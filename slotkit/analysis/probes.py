@@ -1,4 +1,4 @@
-"""`probe`: fitting simple models that predict factors from its frozen slots."""
+"""`probe`: fitting simple models that predict factors from a model's frozen slots."""
 
 import warnings
 from collections.abc import Sequence

@@ -25,6 +25,7 @@ app = App(
 _COMMANDS: dict[str, Callable] = {
     "demo": training.demo,
     "segment": inference.segment,
+    "track": inference.track,
     "list": inspection.list_parts,
     "show": inspection.show,
     "train": training.train,
@@ -33,6 +34,7 @@ _COMMANDS: dict[str, Callable] = {
     "eval": evaluation.evaluate,
     "score": evaluation.score,
     "compare": evaluation.compare,
+    "figure": evaluation.figure,
     "extract": inference.extract,
     "export": inference.export,
     "probe": evaluation.probe,

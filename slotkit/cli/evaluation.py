@@ -1,11 +1,13 @@
-"""The commands that print scores: eval, score, compare, probe and fid."""
+"""The commands that print scores: eval, score, compare, figure, probe and fid."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import slotkit
+from slotkit._utils.console import say
 from slotkit.cli import tables
 from slotkit.cli.common import Override, paths_and_overrides, print_result, report_unreadable
 
@@ -16,7 +18,7 @@ def evaluate(
     *overrides: Override,
     data: Path | None = None,
     split: str | None = None,
-    void: Literal["ignore", "background"] | None = None,
+    void: Literal["ignore", "background", "bench"] | None = None,
     refine: bool | None = None,
     whole: bool | None = None,
     objects: bool = False,
@@ -33,7 +35,7 @@ def evaluate(
         data: The data set's folder; by default the one that the run was trained on.
         split: The images to score; by default val.
         void: Leave void pixels out (DINOSAUR, PSA; the default), or count them as background
-            (SPOT).
+            (SPOT); or take the protocol of object-centric-bench.
         refine: Snap the masks to the images' edges first. The papers do not.
         whole: Score whole images. The papers score their centre crops.
         objects: Score the objects of whole images instead, by COCO's mask AP and AR.
@@ -64,7 +66,7 @@ def score(
     data: Path | None = None,
     like: str | None = None,
     split: str | None = None,
-    void: Literal["ignore", "background"] | None = None,
+    void: Literal["ignore", "background", "bench"] | None = None,
     frame: Literal["crop", "whole"] | None = None,
     layout: Literal["labels", "khw", "hwk"] | None = None,
     report: Path | None = None,
@@ -78,7 +80,7 @@ def score(
         data: The data set's folder. Name its kind if it is not the default, as data=coco.
         like: The recipe or run whose data set, protocol and metrics to take.
         split: The images to score; by default val.
-        void: Leave void pixels out (the default), or count them as background.
+        void: Leave void pixels out (the default), or count them as background; or bench.
         frame: What each mask shows. By default a square one shows the centre crop, and one of
             the image's own shape all of it.
         layout: What each array holds: labels, with a segment for each value or colour, or a stack
@@ -102,6 +104,8 @@ def compare(
     identifiability: bool = False,
     untrained: bool = False,
     plot: Path | None = None,
+    name: tuple[str, ...] = (),
+    published: Path | None = None,
     json: bool = False,
 ) -> int:
     """Score runs side by side, with the mean and spread over each config's seeds.
@@ -110,10 +114,12 @@ def compare(
         runs: Runs, folders of runs or recipes, then any KEY=VALUE changes to their configs.
         data: The data set's folder; by default the one that they were trained on.
         format: How to print the table.
-        curves: Draw the learning curves in this PNG file.
+        curves: Draw the learning curves in this PNG, PDF or SVG file.
         identifiability: Also measure how well slots agree between seeds and with true factors.
         untrained: Add a row for each config as it is before training.
-        plot: Draw identifiability against compositional contrast in this PNG file.
+        plot: Draw identifiability against compositional contrast in such a file.
+        name: Rename a row, as "runs/psa-0=PSA (ours)"; repeat the flag for several.
+        published: Add the rows of this CSV file, which has a column name and one for each metric.
         json: Print one JSON object.
     """
     paths, overrides = paths_and_overrides(runs)
@@ -124,6 +130,8 @@ def compare(
         untrained=untrained,
         curves=curves,
         plot=plot,
+        names=_names(name),
+        published=published,
         overrides=overrides,
     )
     if format == "terminal":
@@ -131,6 +139,36 @@ def compare(
     else:
         print_result(study, lambda study: print(getattr(study, f"to_{format}")(), end=""), json)
     return report_unreadable(study.unreadable)
+
+
+def figure(
+    *runs: Annotated[str, Parameter(name="RUN")],
+    out: Path,
+    data: Path | None = None,
+    image: tuple[str, ...] = (),
+    name: tuple[str, ...] = (),
+    masks: Literal["attention", "decoder"] | None = None,
+) -> None:
+    """Draw photos, their true masks and several runs' masks side by side.
+
+    Args:
+        runs: Runs, folders of runs or recipes, then any KEY=VALUE changes to their configs.
+        out: The PNG, PDF or SVG file.
+        data: The data set's folder; by default the one that they were trained on.
+        image: An image's id; repeat the flag for several. By default six are chosen at random.
+        name: Rename a column, as "runs/psa-0=PSA (ours)"; repeat the flag for several.
+        masks: Which masks to draw; by default the attention, where a model has it.
+    """
+    paths, overrides = paths_and_overrides(runs)
+    settings: dict[str, Any] = {"images": image, "names": _names(name), "masks": masks}
+    say(f"The figure is in {slotkit.figure(paths, data, out=out, overrides=overrides, **settings)}")
+
+
+def _names(words: Sequence[str]) -> dict[str, str]:
+    """A sweep's rows have = in their names, so the last one parts the old name from the new."""
+    for word in (word for word in words if "=" not in word):
+        raise slotkit.SlotkitError(f"--name takes OLD=NEW, not '{word}'.")
+    return dict(word.rsplit("=", 1) for word in words)
 
 
 def probe(

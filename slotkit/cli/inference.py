@@ -1,4 +1,4 @@
-"""The commands that apply a model: segment, export, extract and sample."""
+"""The commands that apply a model: segment, track, export, extract and sample."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,6 +43,30 @@ def segment(
     say(f"Photos done: {len(result.files):,}. Their labels and overlays are in {out}")
     if coco is not None:
         say(f"Their objects are in {coco}")
+    return report_unreadable(result.unreadable)
+
+
+def track(
+    *videos: Annotated[str, Parameter(name="VIDEO")],
+    out: Path,
+    model: str = "psa_video",
+    slots: int | None = None,
+    no_refine: bool = False,
+) -> int:
+    """Follow objects through video: NAME/00000.png holds the ids, and NAME.overlay.mp4 shows them.
+
+    Args:
+        videos: Video files, folders of frames or folders of either, then any KEY=VALUE changes.
+        out: The folder for the results.
+        model: A run, or a recipe with nothing to train; psa_video_fast is faster.
+        slots: How many slots to run with; by default the model's own number.
+        no_refine: Leave the masks as the model gives them, not snapped to the frames' edges.
+    """
+    paths, overrides = paths_and_overrides(videos)
+    result = slotkit.track(
+        paths, out=out, model=model, num_slots=slots, refine=not no_refine, overrides=overrides
+    )
+    say(f"Clips done: {len(result.labels):,}. Their labels and overlays are in {out}")
     return report_unreadable(result.unreadable)
 
 

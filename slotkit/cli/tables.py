@@ -15,9 +15,10 @@ _stdout = Console(markup=False, highlight=False, emoji=False, width=10_000)
 
 
 def print_sheet(sheet: Sheet) -> None:
-    table = Table(*map(printable, sheet.header), box=None, pad_edge=False)
-    for row in sheet.rows:
-        table.add_row(*map(printable, row))
+    header, *rows = sheet.cells(printable, "%s *")
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
     _stdout.print(table)
 
 

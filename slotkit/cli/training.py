@@ -41,6 +41,7 @@ def sweep(
     *grid: Annotated[str, Parameter(name="KEY=VALUES")],
     out: Path,
     data: Path | None = None,
+    together: tuple[str, ...] = (),
 ) -> int:
     """Train every combination of some settings, and compare them. The same command resumes.
 
@@ -49,8 +50,10 @@ def sweep(
         grid: Each key's values, as model.grouper=sa,psa_proj seed=0,1,2 train.steps=100.
         out: The folder for the runs.
         data: The data set's folder. Generated data sets need none.
+        together: Keys that vary in step, as model.grouper,model.decoder; repeat it for more groups.
     """
-    swept = slotkit.sweep(recipe, grid, data, out=out)
+    groups = [[key.strip() for key in keys.split(",")] for keys in together]
+    swept = slotkit.sweep(recipe, grid, data, out=out, together=groups)
     try:
         if swept.runs:
             print_result(slotkit.compare(swept.runs, data), tables.print_study, as_json=False)

@@ -13,6 +13,7 @@ from slotkit.registry import CONFIG_FILE, STAGE_KINDS, installed, is_recipe
 
 Overrides = Iterable[str] | Mapping[str, Any]
 _LISTS = (*(("model", kind) for kind in STAGE_KINDS), ("train", "losses"))
+_BENCH_MASK_SIZE = 256
 _HERE = "{here}"  # stands for the folder of the config file that it is written in
 
 
@@ -60,7 +61,9 @@ def changes_of(
 ) -> dict[str, Any]:
     """Merge the overrides with `data` and the `named` arguments that are not None."""
     named = {"data.root": data, **(named or {})}
-    return parse_overrides(overrides) | {k: v for k, v in named.items() if v is not None}
+    changes = parse_overrides(overrides) | {k: v for k, v in named.items() if v is not None}
+    is_bench = changes.get("eval.void") == "bench"  # whose protocol has its own size of masks
+    return {"eval.mask_size": _BENCH_MASK_SIZE} | changes if is_bench else changes
 
 
 def parse_grid(grid: Mapping[str, Any] | Iterable[str]) -> dict[str, list[Any]]:

@@ -17,7 +17,7 @@ from slotkit.options import Count, NonNegative, Positive, Side, Whole
 from slotkit.registry import STAGE_KINDS, installed
 
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
-Void = Literal["ignore", "background"]
+Void = Literal["ignore", "background", "bench"]
 Table = dict[str, Any]
 SlotCount = Annotated[int, Field(ge=1, le=254)]  # labels are bytes, and 255 is void
 
@@ -25,7 +25,7 @@ Device = Annotated[str, Field(pattern=r"^(auto|cpu|(cuda|mps|xpu)(:\d+)?)$")]
 
 _BATCH_PIXELS = 2**25
 _INCIDENTAL = ("device", "data.root", "train.accumulate", "train.compile", "train.trackers")
-MODEL_PARTS = ("encoder", "prior", "grouper", "decoder")
+MODEL_PARTS = ("encoder", "prior", "grouper", "predictor", "decoder")
 _BLANK: Table = {"seed": 0, "device": "auto", "model": {}, "train": {}, "eval": {}}
 
 
@@ -36,6 +36,7 @@ class ModelConfig:
     prior: Table
     grouper: Table
     after_grouper: dict[str, Table] | None = None
+    predictor: Table | None = None
     decoder: Table | None
     num_slots: SlotCount = 6
     slot_dim: Count | None = None
@@ -48,12 +49,14 @@ class TrainConfig:
     steps: Whole = 1000
     start_from: options.RunName | None = None
     batch_size: Count = 16
+    frames: Count = 1
     accumulate: Count = 1
     images: Whole = 0
     views: Whole = 0
     optimizer: Literal["adam", "muon"] = "adam"
     lr: Positive = 4e-4
     muon_lr: Positive = 4e-3
+    muon_kernels: bool = False
     lr_scale: dict[str, NonNegative] | None = None
     block_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     weight_decay: NonNegative | dict[str, NonNegative] = 0.0
@@ -82,6 +85,7 @@ class EvalConfig:
     mask_size: Side = 320
     refine: bool = False
     whole: bool = False
+    tracks: Literal["auto", "objects", "slots"] = "auto"
     metrics: Annotated[tuple[str, ...], Field(min_length=1)]
     images: Whole = 0
     batch_size: Count = 16
@@ -190,7 +194,7 @@ def _model(table: Table) -> ModelConfig:
         raise unknown("option of model:", key, attrs.fields_dict(ModelConfig))
     parts: Table = {kind: _listed(kind, table.get(kind), f"model.{kind}") for kind in STAGE_KINDS}
     for kind in MODEL_PARTS:
-        is_absent = kind == "decoder" and table[kind] in (None, "none")
+        is_absent = kind in ("predictor", "decoder") and table.get(kind) in (None, "none")
         stages = parts.get(f"after_{kind}") or {}
         nearby = [f"model.after_{kind}.{key}" for key in flattened(stages)]
         spec, where = table.get(kind, {}), f"model.{kind}"

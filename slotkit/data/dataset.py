@@ -17,7 +17,8 @@ from slotkit.parts.records import Tensors
 
 INPUTS = "inputs"
 _HASHED_IMAGES = 64
-_VOID = 255
+VOID = 255
+"""The label of pixels that a true mask leaves unlabelled."""
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -66,6 +67,8 @@ class Dataset(ABC):
         balanced_by: A factor whose values training draws equally often.
         held_out: The `data.hold_out` rule that was applied to this split, if any.
         split_name: What to call these images in a report, if not by the split that was asked for.
+        clips: For video, whose images are frames: the indices of each clip's frames, by its name.
+            A view other than 0 must be the same crop in every frame of a clip.
     """
 
     ids: Sequence[str]
@@ -80,6 +83,7 @@ class Dataset(ABC):
     balanced_by: str | None = None
     held_out: str | None = None
     split_name: str | None = None
+    clips: Mapping[str, range] = MappingProxyType({})
     # Identifies the data set's code and options in cache keys. `open_dataset` sets it.
     origin: str = ""
 
@@ -119,7 +123,7 @@ class Dataset(ABC):
         if (instances := self.whole_truth(index).instances) is None:
             raise SlotkitError("This data set has no masks of instances to score objects against.")
         labels = instances[0].numpy()
-        return (TrueObject(labels == x) for x in np.unique(labels) if x not in (0, _VOID))
+        return (TrueObject(labels == x) for x in np.unique(labels) if x not in (0, VOID))
 
     def digest(self, index: int) -> str:
         """Text that changes whenever the image does. The cache finds its entries by it."""

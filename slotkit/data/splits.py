@@ -36,7 +36,7 @@ _ITEMS: ContextVar[Any] = ContextVar("items", default=None)
 
 @contextmanager
 def providing(items: Any) -> Iterator[None]:
-    """Hand a torch `Dataset`, which no config can hold, to any data set that asks for `items`."""
+    """Hand a torch `Dataset`, which no config can hold, to any data set that asks for `_items`."""
     token = _ITEMS.set(items)
     try:
         yield
@@ -57,7 +57,7 @@ def open_dataset(source: Source, split: str | None = None, overrides: Overrides 
     hold_out = spec.pop(construction.HOLD_OUT, None)
     sizes = {"split": split, "image_size": config.model.image_size, "void": config.eval.void}
     dataset: Dataset = construction.construct(
-        "dataset", spec, sizes | {"items": _ITEMS.get()}, "data"
+        "dataset", spec, sizes | {"_items": _ITEMS.get()}, "data"
     )
     settings = {key: value for key, value in spec.items() if key != "root"}
     dataset.origin = f"{code_hash([type(dataset)])} {settings} {split} {config.model.image_size}"

@@ -71,14 +71,7 @@ class _FromPixels(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         images = pixels.permute(0, 3, 1, 2).float().contiguous() / 255
-        if self.model.grouper.has_masks:
-            features, grouping = self.model.group(images)
-            masks = grouping.masks
-        else:
-            output = self.model(images)
-            if not output.masks:
-                raise SlotkitError("Neither this model's grouper nor its decoder has masks.")
-            features, grouping, masks = output.features, output.grouping, output.masks["decoder"]
+        masks, features, grouping = self.model.masks_of(images)
         with_ground = torch.cat([masks, 1 - masks.sum(dim=1, keepdim=True)], dim=1)
         labels = F.interpolate(with_ground, images.shape[2:], mode="bilinear").argmax(dim=1).byte()
         return labels, masks, grouping.slots, embed(masks, appearance(features, self.model.target))

@@ -16,14 +16,14 @@ from slotkit.images.photos import as_floats
 from slotkit.inference import LoadedModel
 from slotkit.metrics import mask_scores
 from slotkit.metrics.labels import to_labels
-from slotkit.parts.records import Output
+from slotkit.parts.records import Output, Tensors
 
 
 class Comparison:
     """One batch's predictions and true labels. Each is computed when a metric first reads it.
 
     A metric returns a score for each image, NaN to skip it, in a dict by source. If lower is
-    better, give the function the attribute `is_error = True`.
+    better, give the function the attribute `is_error = True`; if neither is, `is_ranked = False`.
 
     Attributes:
         dataset: The split that is being scored.
@@ -114,15 +114,17 @@ class ModelComparison(Comparison):
 
 
 class LabelComparison(Comparison):
-    """A comparison whose predictions are labels read from files."""
+    """A comparison whose predictions are labels that are already made."""
 
     def __init__(
-        self, dataset: Dataset, indices: Sequence[int], settings: EvalConfig, labels: Tensor
+        self, dataset: Dataset, indices: Sequence[int], settings: EvalConfig, labels: Tensors
     ) -> None:
         super().__init__(dataset, indices, settings)
-        self.labels = {"masks": labels}
+        self.labels = labels
 
     def __getattr__(self, name: str) -> None:
         if name in ("output", "reconstruction", "background_slots"):
-            raise SlotkitError("A metric needs a model, not only masks. Change eval.metrics.")
+            raise SlotkitError(
+                "A metric needs a model, not only masks, and single images. Change eval.metrics."
+            )
         raise AttributeError(name)

@@ -2,26 +2,28 @@
 
 import base64
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
 from slotkit._utils.console import printable
 from slotkit._utils.files import replacing
 from slotkit.captions import MASK_SOURCES, with_interval
-from slotkit.crops import resize_labels
 from slotkit.evaluation.comparison import Comparison
 from slotkit.evaluation.report import Report
+from slotkit.images import from_memory, open_photo
 from slotkit.metrics.mask_scores import VOID
-from slotkit.pictures import overlay, tiles
+from slotkit.pictures import label_overlay, tiles, truth_overlay
 from slotkit.registry import installed
 
 START = '<!doctype html>\n<meta name="generator" content="slotkit">'
 MAX_IMAGES = 5000
 _SIDE = 224
+_FRAMES_SHOWN = 4
 
 
 def write(
@@ -34,7 +36,8 @@ def write(
     metric = installed().find("metric", ranking.rpartition(".")[2]).load()
     rows = np.argsort(-values if getattr(metric, "is_error", False) else values, kind="stable")
     rows = rows[:MAX_IMAGES]  # skipped images have NaN scores, which sort last
-    pictures = (one for batch in compare(rows) for one in _pictures(batch, report))
+    draw: Any = _film_strips if "tracks" in report.protocol else _pictures
+    pictures = (one for batch in compare(rows) for one in draw(batch, report))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("slotkit.evaluation", "."),
         autoescape=True,
@@ -63,29 +66,31 @@ def _pictures(comparison: Comparison, report: Report) -> Iterator[dict[str, str]
             instances, classes = comparison.truth.instances, comparison.truth.classes
             truth = classes if instances is None else instances
             if truth is not None and truth.ndim == 3:
-                columns["truth"] = list(map(_truth_overlay, photos, truth))
+                columns["truth"] = list(map(truth_overlay, photos, truth))
             for source, labels in comparison.labels.items():
-                columns[source] = list(map(overlay, photos, map(_thumbnail_labels, labels)))
+                columns[source] = list(map(label_overlay, photos, labels))
         if "reconstruction" in report.per_image:
             columns["reconstruction"] = tiles(comparison.reconstruction, _SIDE)
     for row in range(len(comparison.indices)):
         yield {title: _data_url(pictures[row]) for title, pictures in columns.items()}
 
 
-def _truth_overlay(photo: Image.Image, labels: Tensor) -> Image.Image:
-    """Objects in colour on a dark background, and void in white."""
-    picture = np.array(overlay(photo, _thumbnail_labels(labels)))
-    background, void = (_thumbnail_labels(labels == label) > 0 for label in (0, VOID))
-    picture[background] = np.asarray(photo.convert("L"))[background, None] // 3
-    picture[void] = 255
-    return Image.fromarray(picture)
-
-
-def _thumbnail_labels(labels: Tensor) -> np.ndarray:
-    """Labels resized for a thumbnail. Any above 255 are renumbered to fit the palette."""
-    if labels.max() > VOID:
-        labels = labels.unique(return_inverse=True)[1] % VOID
-    return resize_labels(labels.byte().numpy(force=True), (_SIDE, _SIDE))
+def _film_strips(clip: Comparison, report: Report) -> Iterator[dict[str, str]]:
+    """One clip's pictures by title: a few of its frames side by side, from first to last."""
+    columns: dict[str, list[Image.Image]] = defaultdict(list)
+    for row in np.linspace(0, len(clip.indices) - 1, _FRAMES_SHOWN).round().astype(int).tolist():
+        whole: Any = clip.dataset.whole(clip.indices[row])
+        photo = open_photo(whole, _SIDE) if isinstance(whole, Path) else from_memory(whole)
+        photo = photo.resize((_SIDE, max(1, _SIDE * photo.height // photo.width)))
+        if clip.truth.instances is not None:
+            columns["truth"].append(truth_overlay(photo, clip.truth.instances[row]))
+        for source, labels in clip.labels.items():  # a track keeps its colour in every frame
+            ids = labels[row].where(labels[row] < VOID, labels[row] % (VOID - 1) + 1)
+            columns[source].append(truth_overlay(photo, ids))
+    yield {
+        title: _data_url(Image.fromarray(np.hstack(list(map(np.asarray, row)))))
+        for title, row in columns.items()
+    }
 
 
 def _data_url(picture: Image.Image) -> str:

@@ -19,12 +19,13 @@ class Report:
     """The result of [`evaluate`][slotkit.evaluate] or [`score`][slotkit.score].
 
     Attributes:
-        ids: The images.
+        ids: The images; or for video, the clips.
         data: The data set's name.
         split: The split that they are from; `"all"` for a data set that has none.
         protocol: The rules that the scores were taken under.
         precision: The frozen encoder's precision. The other parts run in float32.
         per_image: Each image's score, by source and metric; NaN where it was skipped.
+        weights: For `j` and `f`, whose means are over objects: each clip's number of them.
         unreadable: Files that were left out, with the reason for each.
     """
 
@@ -34,15 +35,16 @@ class Report:
     protocol: dict[str, Any]
     precision: str | None
     per_image: dict[str, dict[str, np.ndarray]]
+    weights: Mapping[str, np.ndarray] = attrs.Factory(dict)
     unreadable: Mapping[str, str] = attrs.Factory(dict)
 
     def __repr__(self) -> str:
-        return f"Report({self.caption}: {self._each(lambda x: round(float(np.nanmean(x)), 4))})"
+        return f"Report({self.caption}: {self._each(lambda *x: round(_mean(*x), 4))})"
 
     @property
     def scores(self) -> dict[str, dict[str, float]]:
         """Means by source and metric, as in `scores["attention"]["mbo_i"]`."""
-        return self._each(lambda values: float(np.nanmean(values)))
+        return self._each(_mean)
 
     @functools.cached_property
     def intervals(self) -> dict[str, dict[str, tuple[float, float]]]:
@@ -67,9 +69,9 @@ class Report:
         )
         return text + f"; {self.skipped:,} skipped, for no object" * bool(self.skipped)
 
-    def _each(self, summary: Callable[[np.ndarray], Any]) -> dict[str, dict[str, Any]]:
+    def _each(self, summary: Callable[[np.ndarray, Any], Any]) -> dict[str, dict[str, Any]]:
         return {
-            source: {name: summary(values) for name, values in columns.items()}
+            source: {name: summary(x, self.weights.get(name)) for name, x in columns.items()}
             for source, columns in self.per_image.items()
         }
 
@@ -93,3 +95,9 @@ class Report:
         lines = zip(self.ids, *(values.tolist() for values in columns.values()), strict=True)
         rows = ([image, protocol, *scores] for image, *scores in lines)
         return CSV_START + markup.to_csv([list(columns), *rows])
+
+
+def _mean(scores: np.ndarray, weights: np.ndarray | None) -> float:
+    if weights is None:
+        return float(np.nanmean(scores))
+    return float(np.nansum(scores * weights) / weights.sum())  # a clip with no object is NaN

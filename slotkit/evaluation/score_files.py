@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 import attrs
+import numpy as np
 import torch
 
 from slotkit import options
@@ -14,10 +15,11 @@ from slotkit._utils.processes import process_group
 from slotkit.config.merging import Overrides, changes_of
 from slotkit.config.schema import Source, Void
 from slotkit.data.splits import open_dataset
+from slotkit.evaluation.clips import ClipComparison, frame_size
 from slotkit.evaluation.comparison import Comparison, LabelComparison
 from slotkit.evaluation.mask_files import Frame, MaskFiles
 from slotkit.evaluation.report import Report
-from slotkit.evaluation.tally import Outputs, tally
+from slotkit.evaluation.tally import Outputs, scored_rows, tally
 from slotkit.loading import locate
 from slotkit.metrics.mask_layouts import Layout
 from slotkit.registry import installed
@@ -40,7 +42,8 @@ def score(
 
     Args:
         masks: A folder with `ID.png`, `ID.tif` or `ID.npy` for each image, or an `.npz` file by ID.
-            Each holds labels `H W`, a colour picture of them, or masks `K h w` or `h w K`.
+            Each holds labels `H W`, a colour picture of them, or masks `K h w` or `h w K`. For
+            video, `CLIP/FRAME.png` holds each frame's ids, with 0 for background.
         data: The data set's folder.
         like: The recipe or run whose data set, protocol and metrics to take. The installed
             recipes set the default.
@@ -64,14 +67,24 @@ def score(
     if settings.whole:
         raise SlotkitError("score compares centre crops, as the papers do. Set eval.whole=false.")
     dataset = open_dataset(config, settings.split)
-    subset = dataset.scored_subset(settings.images)
+    subset, clips = scored_rows(config, dataset), list(dataset.clips.values())
+    if clips:
+        subset = np.concatenate([clips[row] for row in subset])
+        layout = layout or "labels"
     files = MaskFiles(Path(masks).expanduser(), dataset, subset, frame, layout)
 
-    def compare(indices: Sequence[int], label: str) -> Iterator[Comparison]:
+    def compare_images(indices: Sequence[int], label: str) -> Iterator[Comparison]:
         for chunk in in_batches(indices, config.eval_batch_size, label):
             labels = torch.stack([files.labels(index, settings.mask_size) for index in chunk])
-            yield LabelComparison(dataset, chunk, settings, labels)
+            yield LabelComparison(dataset, chunk, settings, {"masks": labels})
 
+    def compare_clips(indices: Sequence[int], label: str) -> Iterator[Comparison]:
+        for (frames,) in in_batches([clips[index] for index in indices], 1, label):
+            size = frame_size(dataset, frames, settings)
+            labels = torch.stack([files.whole_labels(index, size) for index in frames])
+            yield ClipComparison(dataset, frames, settings, {"masks": labels})
+
+    compare = compare_clips if clips else compare_images
     result = tally(config, dataset, compare, None, ["masks"])
     frames = sorted(set().union(*process_group().each(lambda: files.frames)))
     result = attrs.evolve(result, protocol=result.protocol | {"refine": None, "frames": frames})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from os import PathLike
 from typing import Any
 
@@ -14,10 +15,12 @@ from slotkit._utils.processes import process_group
 from slotkit.config.merging import Overrides, changes_of
 from slotkit.config.schema import Source, Void
 from slotkit.data.dataset import Dataset, scattered
+from slotkit.data.loader import Batch
 from slotkit.data.splits import open_dataset
+from slotkit.evaluation.clips import ClipComparison, frame_size, tracked_labels
 from slotkit.evaluation.comparison import Comparison, ModelComparison
 from slotkit.evaluation.report import Report
-from slotkit.evaluation.tally import Outputs, columns_of, tally
+from slotkit.evaluation.tally import Outputs, columns_of, metrics_of, tally
 from slotkit.evaluation.whole_images import WholeImages
 from slotkit.inference import LoadedModel, open_model
 from slotkit.metrics.collapse import ONE_SLOT, is_one_slot
@@ -101,11 +104,15 @@ def warn_of_collapse(loaded: LoadedModel, dataset: Dataset) -> None:
 
 def try_scoring(loaded: LoadedModel, dataset: Dataset) -> None:
     """Score a single image, to raise any error in the config early."""
-    dataset = _as_scored(loaded, dataset)
-    first = dataset.scored_subset(1).tolist()
+    first, seen = dataset.scored_subset(1).tolist(), _as_seen(loaded, dataset)
     with loaded.model.evaluating():
-        batch = loaded.loader(dataset, keep=False)([(first[0], 0)])
-        columns_of(loaded.config, [ModelComparison(dataset, first, loaded, batch)])
+        batch = loaded.loader(seen, keep=False)([(first[0], 0)])
+        comparison = (
+            _compare_clip(loaded, dataset, first, iter([batch]))
+            if dataset.clips
+            else ModelComparison(seen, first, loaded, batch)
+        )
+        columns_of(metrics_of(loaded.config, dataset), [comparison])
 
 
 def score_model(loaded: LoadedModel, dataset: Dataset) -> Report:
@@ -121,16 +128,37 @@ def _compare(
     loaded: LoadedModel, dataset: Dataset, indices: Sequence[int], label: str
 ) -> Iterator[Comparison]:
     """Call it, and read its results, within `model.evaluating`."""
-    dataset, size = _as_scored(loaded, dataset), 1 if loaded.config.eval.whole else None
-    for chunk, batch in loaded.batches(dataset, indices, label, batch_size=size):
-        yield ModelComparison(dataset, chunk, loaded, batch)
+    if not dataset.clips:
+        yield from compare_images(loaded, dataset, indices, label)
+        return
+    clips, seen = list(dataset.clips.values()), _as_seen(loaded, dataset)
+    frames = [frame for index in indices for frame in clips[index]]
+    batches = (batch for _, batch in loaded.batches(seen, frames, label, alone=True))
+    for index in indices:
+        yield _compare_clip(loaded, dataset, clips[index], islice(batches, len(clips[index])))
+    next(batches, None)  # which ends the progress bar
 
 
-def _as_scored(loaded: LoadedModel, dataset: Dataset) -> Dataset:
-    is_cropped = dataset.size(0) is not None
-    return (
-        WholeImages(dataset, loaded.model) if loaded.config.eval.whole and is_cropped else dataset
-    )
+def compare_images(
+    loaded: LoadedModel, dataset: Dataset, indices: Sequence[int], label: str
+) -> Iterator[Comparison]:
+    seen = _as_seen(loaded, dataset)
+    for chunk, batch in loaded.batches(seen, indices, label, alone=seen is not dataset):
+        yield ModelComparison(seen, chunk, loaded, batch)
+
+
+def _compare_clip(
+    loaded: LoadedModel, dataset: Dataset, frames: Sequence[int], batches: Iterator[Batch]
+) -> Comparison:
+    settings = loaded.config.eval
+    labels = tracked_labels(loaded, batches, frame_size(dataset, frames, settings))
+    return ClipComparison(dataset, frames, settings, labels)
+
+
+def _as_seen(loaded: LoadedModel, dataset: Dataset) -> Dataset:
+    """The data set as the model gets it: with nothing cropped off, for clips or `eval.whole`."""
+    is_whole = (loaded.config.eval.whole or dataset.clips) and dataset.size(0) is not None
+    return WholeImages(dataset, loaded.model) if is_whole else dataset
 
 
 def _sheet(loaded: LoadedModel, dataset: Dataset, pairs: bool) -> Image.Image:

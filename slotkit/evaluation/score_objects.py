@@ -103,7 +103,7 @@ def score_objects(
     resampled = [_summary(matches, draw) for draw in draws]
     scores = _summary(matches, np.arange(len(indices)))
     which = f"{len(indices):,} whole {dataset.split_name or config.eval.split} images"
-    how = "refined" if refine and config.refiner else "unrefined"
+    how = "refined" if refine else "unrefined"
     how += "" if zoom is None else f", up to {zoom} zoomed views"
     return ObjectScores(
         caption=f"{which} of {config.data['name']}; one class, {how}, in {precision}",

@@ -5,12 +5,10 @@ from pathlib import Path
 
 import attrs
 import numpy as np
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from slotkit import images
-from slotkit.crops import resized_for_crop
+from slotkit.crops import nearest_places, resized_for_crop
 from slotkit.data.dataset import Dataset, Truth
 from slotkit.data.splits import Selection
 from slotkit.pipeline import Pipeline
@@ -59,9 +57,5 @@ class WholeImages(Selection):
 
 
 def _resized(labels: Tensor, shape: tuple[int, int]) -> Tensor:
-    for axis, new in zip((-2, -1), shape, strict=True):
-        places = torch.arange(float(labels.shape[axis]))[None, None]
-        labels = labels.index_select(
-            axis, F.interpolate(places, new, mode="nearest-exact")[0, 0].long()
-        )
-    return labels
+    rows, columns = map(nearest_places, labels.shape[-2:], shape)
+    return labels.index_select(-2, rows).index_select(-1, columns)

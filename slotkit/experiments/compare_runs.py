@@ -1,6 +1,8 @@
 """`compare`: scoring several runs by one protocol, with a row for each config."""
 
+from collections.abc import Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from slotkit._utils.errors import SlotkitError
@@ -12,11 +14,12 @@ from slotkit.data.dataset import Dataset, scattered
 from slotkit.data.splits import open_dataset
 from slotkit.evaluation.report import Report
 from slotkit.evaluation.score_model import record, score_model, warn_of_collapse
-from slotkit.experiments.seed_groups import rows_of
+from slotkit.experiments.published import read_published, under_our_measures
+from slotkit.experiments.seed_groups import renamed, rows_of
 from slotkit.experiments.tables import Row, Study
 from slotkit.inference import open_model
 from slotkit.loading import locate
-from slotkit.pictures import check_picture
+from slotkit.pictures import check_figure
 from slotkit.registry import is_recipe
 from slotkit.runs import hub
 from slotkit.runs.folder import Run, runs_in
@@ -31,6 +34,8 @@ def compare(
     untrained: bool = False,
     curves: str | PathLike[str] | None = None,
     plot: str | PathLike[str] | None = None,
+    names: Mapping[str, str] | None = None,
+    published: str | PathLike[str] | None = None,
     overrides: Overrides = (),
 ) -> Study:
     """Score runs on the same images, and put those that differ only in their seeds in one row.
@@ -44,16 +49,19 @@ def compare(
             against the true factors (all on up to 2,000 images), and `contrast` and
             `relative_contrast` (on 8). If no two runs share a row, one more row pairs them all.
         untrained: Add a row for each config as it is before training.
-        curves: A PNG file for each row's loss, and any scores that it took during training.
-        plot: A PNG file for SMCC against relative contrast.
+        curves: A PNG, PDF or SVG file for each row's loss, and any scores taken in training.
+        plot: Such a file for SMCC against relative contrast.
+        names: New names for rows, by their present name or by one of their runs.
+        published: A CSV file of rows to add, with the column `name` and one for each metric.
         overrides: Changes to every run's config, such as `["eval.images=500"]`.
     """
     changes = changes_of(overrides, data)
-    curves_file, plot_file = (check_picture(path) if path else None for path in (curves, plot))
-    located = {source: locate(source, changes) for source in _sources(runs)}
+    curves_file, plot_file = (check_figure(path) if path else None for path in (curves, plot))
+    others = read_published(Path(published).expanduser()) if published else []
+    located = locate_all(runs, changes)
     configs = {source: config for source, (config, _) in located.items()}
-    _require_one_protocol(configs)
-    groups = rows_of(located)
+    require_one_protocol(configs)
+    groups = renamed(rows_of(located), names or {})
     if plot and not (identifiability and len(groups) < len(configs)):
         raise SlotkitError(
             "The plot needs --identifiability, and two seeds of one config. For learning curves, "
@@ -73,6 +81,9 @@ def compare(
     if identifiability and len(groups) == len(configs) > 1:
         values, chance = measures.between_runs(trained_slots)
         rows.append(Row(name="between all", runs=list(configs), values=values, chance=chance))
+
+    measured = {measure: None for row in rows for measure in row.values}
+    rows += [under_our_measures(row, measured) for row in others]
 
     facts = {key: getattr(report, key) for key in ("data", "split", "protocol")}
     study = Study(
@@ -96,7 +107,7 @@ def compare(
     return study
 
 
-def _sources(runs: Paths) -> list[str]:
+def locate_all(runs: Paths, changes: Overrides) -> dict[str, tuple[Config, Run | None]]:
     """Each run or recipe once, with a folder of runs replaced by the runs in it."""
     found: dict[Any, str] = {}
     for source in [runs] if isinstance(runs, str | PathLike) else runs:
@@ -109,10 +120,10 @@ def _sources(runs: Paths) -> list[str]:
             raise SlotkitError(f"{source} is not a run, a folder of runs or a recipe.")
     if not found:
         raise SlotkitError("Give the folders of the runs to compare.")
-    return list(found.values())
+    return {source: locate(source, changes) for source in found.values()}
 
 
-def _require_one_protocol(configs: dict[str, Config]) -> None:
+def require_one_protocol(configs: dict[str, Config]) -> None:
     (first, wanted), *others = ((run, _protocol(config)) for run, config in configs.items())
     for run, protocol in others:
         for key in wanted | protocol:
@@ -126,7 +137,7 @@ def _require_one_protocol(configs: dict[str, Config]) -> None:
 
 def _protocol(config: Config) -> dict[str, Any]:
     table = config.to_table()
-    keys = ("split", "images", "void", "mask_size", "refine", "whole", "precision")
+    keys = ("split", "images", "void", "mask_size", "refine", "whole", "tracks", "precision")
     refiner = table["refiner"] if config.eval.refine else {}
     settings = {key: table["eval"][key] for key in keys}
     return flattened({"eval": settings, "data": table["data"], "refiner": refiner})

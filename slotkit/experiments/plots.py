@@ -1,11 +1,13 @@
-"""The plots of `compare`: learning curves, and identifiability against contrast."""
+"""Drawing with matplotlib: learning curves, identifiability, and grids of pictures."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -13,9 +15,10 @@ from PIL import Image
 
 from slotkit._utils.console import printable
 from slotkit._utils.errors import warn
+from slotkit._utils.files import replacing
 from slotkit.config.schema import flattened
 from slotkit.experiments.tables import Study
-from slotkit.pictures import save_picture
+from slotkit.pictures import FIGURE_MARK, save_picture
 
 _MARKERS = "osD^v<>P"
 _DASHES = ("-", "--", ":", "-.")
@@ -87,10 +90,33 @@ def _panels(count: int) -> tuple[Figure, Any]:
     return figure, panels
 
 
+def plot_grid(columns: Sequence[tuple[str, Sequence[Image.Image]]], path: Path) -> None:
+    """Draw columns of pictures under their titles."""
+    heights = [picture.height / picture.width for picture in columns[0][1]]
+    figure = Figure(figsize=(1.5 * len(columns), 1.5 * sum(heights) + 0.3), dpi=200)
+    figure.set_layout_engine("constrained", w_pad=0.01, h_pad=0.01, wspace=0, hspace=0)
+    panels = figure.subplots(len(heights), len(columns), squeeze=False, height_ratios=heights)
+    for (title, pictures), column in zip(columns, panels.T, strict=True):
+        column[0].set_title(fill(printable(title), 22), fontsize=8, parse_math=False)
+        for picture, panel in zip(pictures, column, strict=True):
+            panel.imshow(picture, interpolation="none")
+            panel.set_axis_off()
+    save_figure(figure, path)
+
+
 def _save(figure: Figure, handles: list[Any], names: Iterable[str], path: Path) -> None:
     legend = figure.legend(handles, ["."] * len(handles), loc="outside right upper", frameon=False)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=printable(name), parse_math=False)  # a name with $ or _ stays text
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    save_picture(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), path)
+    save_figure(figure, path)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write it in the format of the path's suffix, marked as slotkit's."""
+    if path.suffix == ".png":
+        (canvas := FigureCanvasAgg(figure)).draw()
+        save_picture(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), path)
+        return
+    # Many conferences refuse PDFs with the default Type 3 fonts.
+    with rc_context({"pdf.fonttype": 42}), replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:], metadata={"Creator": FIGURE_MARK})

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from slotkit import weights
-from slotkit._utils.errors import SlotkitError
+from slotkit._utils.errors import SlotkitError, unknown
 from slotkit.config.schema import Config
 from slotkit.runs.folder import Run
 from slotkit.runs.provenance import first_difference
@@ -71,6 +71,20 @@ def rows_of(located: Mapping[str, tuple[Config, Run | None]]) -> dict[str, list[
         name if uses[name] == 1 else f"{name} ({group.sources[0]})": group.sources
         for name, group in zip(names, groups.values(), strict=True)
     }
+
+
+def renamed(rows: Mapping[str, list[str]], names: Mapping[str, str]) -> dict[str, list[str]]:
+    """The rows with new names, each of which is given by a row's name or by one of its runs."""
+    new = {name: name for name in rows}
+    for old, name in names.items():
+        path = Path(old).expanduser().resolve()
+        of_runs = [row for row, runs in rows.items() if path in (Path(x).resolve() for x in runs)]
+        if not (found := [old] if old in rows else of_runs):
+            raise unknown("row", str(old), rows)
+        new[found[0]] = name
+    if len(set(new.values())) < len(new):
+        raise SlotkitError("Two rows would have one name. Give each its own.")
+    return {new[name]: runs for name, runs in rows.items()}
 
 
 def _varied_keys(rows: Sequence[dict[str, Any]]) -> dict[str, str]:

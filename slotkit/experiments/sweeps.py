@@ -1,8 +1,11 @@
 """`sweep`: training a grid of configs, and naming the folder of each run."""
 
+import functools
 import hashlib
 import itertools
 import json
+import math
+import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +16,7 @@ from typing import Any
 import attrs
 
 from slotkit._utils.console import say
-from slotkit._utils.errors import SlotkitError
+from slotkit._utils.errors import SlotkitError, unknown
 from slotkit._utils.processes import SharedError, process_group
 from slotkit.config.merging import Overrides, changes_of, parse_grid
 from slotkit.config.schema import Config, Source, read_config
@@ -46,6 +49,7 @@ def sweep(
     data: str | PathLike[str] | None = None,
     *,
     out: str | PathLike[str],
+    together: Sequence[Sequence[str]] = (),
     overrides: Overrides = (),
 ) -> Swept:
     """Train every combination of some settings. A run that fails does not stop the rest.
@@ -58,6 +62,8 @@ def sweep(
             the command line, `["model.grouper=sa,psa", "seed=0,1,2"]`.
         data: The data set's folder.
         out: The folder for the runs, each named for every key of the grid.
+        together: Groups of the grid's keys that vary in step, as `[("model.grouper",
+            "model.decoder")]`: first values go together, then second values, and so on.
         overrides: Changes for every run.
     """
     out, common = Path(out).expanduser(), changes_of(overrides, data)
@@ -72,7 +78,7 @@ def sweep(
     earlier = process_group().on_main(lambda: _earlier_runs(out, by_root))
     taken, labels = set(earlier.values()), short_labels(list(grid))
     named = {key: value for key, value in common.items() if key != "data.root"}
-    for point in _combinations(grid):
+    for point in _combinations(grid, together):
         folder = out / _folder_name(point, labels)
         # The short name may belong to an earlier sweep with other overrides, or with other keys
         # that have the same last word. The long name spells out every key.
@@ -101,13 +107,30 @@ def sweep(
     return Swept([folder for folder in configs if folder not in failed], failed, unreadable)
 
 
-def _combinations(grid: dict[str, list[Any]]) -> list[dict[str, Any]]:
+def _combinations(
+    grid: dict[str, list[Any]], together: Sequence[Sequence[str]]
+) -> list[dict[str, Any]]:
     """Each combination. Seeds vary fastest."""
-    keys = sorted(grid, key=lambda key: key == "seed")
-    combinations = list(itertools.islice(itertools.product(*map(grid.get, keys)), MAX_RUNS + 1))  # type: ignore[arg-type]
-    if len(combinations) > MAX_RUNS:
+    if any(isinstance(keys, str) for keys in together):  # one group, given without its list
+        together = [together]  # type: ignore[list-item]
+    order = sorted(grid, key=lambda key: key == "seed")
+    groups: dict[str, tuple[str, ...]] = {key: (key,) for key in order}
+    for keys in together:
+        for key in (key for key in keys if key not in grid):
+            raise unknown("key of the grid:", key, grid)
+        joined = tuple(dict.fromkeys(other for key in keys for other in groups[key]))
+        if len({len(grid[key]) for key in joined}) > 1:
+            raise SlotkitError(
+                f"{' and '.join(joined)} vary together, so give each as many values."
+            )
+        groups |= dict.fromkeys(joined, joined)
+    axes = [
+        [{key: grid[key][n] for key in keys} for n in range(len(grid[keys[0]]))]
+        for keys in dict.fromkeys(groups.values())
+    ]
+    if math.prod(map(len, axes)) > MAX_RUNS:
         raise SlotkitError(f"A sweep takes up to {MAX_RUNS:,} runs. Split the grid.")
-    return [dict(zip(keys, values, strict=True)) for values in combinations]
+    return [functools.reduce(operator.or_, choice, {}) for choice in itertools.product(*axes)]
 
 
 def _folder_name(settings: dict[str, Any], labels: dict[str, str]) -> str:

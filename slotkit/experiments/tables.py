@@ -8,6 +8,9 @@ import numpy as np
 
 from slotkit._utils import markup
 from slotkit.captions import caption
+from slotkit.registry import available, installed
+
+_LOWER_IS_BETTER = ("contrast", "relative_contrast")
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -16,7 +19,7 @@ class Row:
 
     Attributes:
         name: What the names of their folders share.
-        runs: The folders.
+        runs: The folders; none for a published row.
         values: By measure, a value for each run, or for each pair of runs (`smcc` and `r2`).
         chance: A measure's value with one side's images shuffled.
     """
@@ -78,17 +81,16 @@ class Study:
         for row in self.rows:
             for measure in row.values:
                 by_source[measure.rpartition(".")[0] or "identifiability"][measure] = None
-        return [
-            markup.Sheet(
-                [source, "runs", *(measure.rpartition(".")[2] for measure in measures)],
-                [
-                    [row.name, str(len(row.runs)), *map(row._cell, measures)]
-                    for row in self.rows
-                    if measures.keys() & row.values.keys()
-                ],
-            )
-            for source, measures in by_source.items()
-        ]
+        sheets = []
+        for source, measures in by_source.items():
+            rows = [row for row in self.rows if measures.keys() & row.values.keys()]
+            header = [source, "runs", *(measure.rpartition(".")[2] for measure in measures)]
+            cells = [
+                [x.name, str(len(x.runs) or "published"), *map(x._cell, measures)] for x in rows
+            ]
+            best = [(n, column) for column, x in enumerate(measures, 2) for n in _best(rows, x)]
+            sheets.append(markup.Sheet(header, cells, best=best))
+        return sheets
 
     def to_markdown(self) -> str:
         """The protocol, then a table for each source of scores."""
@@ -113,3 +115,15 @@ class Study:
     def to_dict(self) -> dict[str, Any]:
         """What `slotkit compare --json` prints."""
         return attrs.asdict(self)
+
+
+def _best(rows: list[Row], measure: str) -> list[int]:
+    """The numbers of the rows with the best mean as it is printed, unless no row is worse."""
+    name = measure.rpartition(".")[2]
+    metric = installed().find("metric", name).load() if name in available("metric") else None
+    if not getattr(metric, "is_ranked", True):
+        return []
+    choose = min if getattr(metric, "is_error", name in _LOWER_IS_BETTER) else max
+    means = {n: round(x.summary(measure)[0], 3) for n, x in enumerate(rows) if measure in x.values}
+    best = [number for number, mean in means.items() if mean == choose(means.values())]
+    return best if len(best) < len(means) else []

@@ -1,4 +1,4 @@
-"""Reading photos and label images, in any common format, bit depth and orientation."""
+"""Reading photos, videos and label images, in any common format, bit depth and orientation."""
 
 from slotkit.images.labels import LabelImage, colour_code, read_label_image, read_labels
 from slotkit.images.photos import (
@@ -12,3 +12,4 @@ from slotkit.images.photos import (
     photo_size,
     to_tensor,
 )
+from slotkit.images.video import find_clips, read_clip

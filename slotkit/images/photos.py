@@ -1,7 +1,7 @@
 """Finding and opening photos, and converting them between PIL images, arrays and tensors."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -28,6 +28,15 @@ _SUFFIXES = {
 
 def find_images(folder: Path) -> list[Path]:
     """The images under `folder`, sorted, except hidden files and pictures that slotkit wrote."""
+    return [
+        path
+        for path in find_files(folder, _SUFFIXES)
+        if not (path.name.endswith((".png", ".overlay.jpg")) and signature_of(path) is not None)
+    ]
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files under `folder` with these suffixes in any case, sorted, except hidden ones."""
     found: list[Path] = []
     visited = set()
     for parent, folders, files in os.walk(folder, onerror=_warn_unlisted, followlinks=True):
@@ -37,12 +46,7 @@ def find_images(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += (Path(parent, name) for name in files if not name.startswith("."))
-    return sorted(
-        path
-        for path in found
-        if path.suffix.lower() in _SUFFIXES
-        and not (path.name.endswith((".png", ".overlay.jpg")) and signature_of(path) is not None)
-    )
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
 
 
 def _warn_unlisted(error: OSError) -> None:

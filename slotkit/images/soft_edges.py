@@ -7,7 +7,7 @@ them.
 
 import attrs
 import numpy as np
-from scipy import ndimage
+import scipy  # which imports each submodule on first use
 
 WHITE = 255
 _WINDOW = 5  # the side of the window that is searched for lower and higher values
@@ -50,9 +50,12 @@ def tones_of(pixels: np.ndarray, values: np.ndarray, is_lossy: bool) -> Tones:
     if not is_lossy and (areas >= _LONG_RUN * count(across | down))[is_other].all():
         return Tones(frozenset(others.tolist()))
 
-    low, high = ndimage.minimum_filter(ranks, _WINDOW), ndimage.maximum_filter(ranks, _WINDOW)
-    is_flat = ndimage.minimum_filter(ranks, 3) == ndimage.maximum_filter(ranks, 3)
-    is_flat = ndimage.maximum_filter(is_flat, 3)
+    low, high = (
+        scipy.ndimage.minimum_filter(ranks, _WINDOW),
+        scipy.ndimage.maximum_filter(ranks, _WINDOW),
+    )
+    is_flat = scipy.ndimage.minimum_filter(ranks, 3) == scipy.ndimage.maximum_filter(ranks, 3)
+    is_flat = scipy.ndimage.maximum_filter(is_flat, 3)
     on_slope = (low < ranks) & (ranks < high) & ~is_flat
     is_region = count(~on_slope & ~(across & down)) >= np.maximum(3, 0.3 * areas)
     is_blend = is_other & ~is_region & (2 * count(on_slope) >= areas)
@@ -90,6 +93,9 @@ def _has_grey_object(darkest: np.ndarray, brightest: np.ndarray, top: int) -> bo
     is_level = is_middling & (brightest - darkest <= brightest // 4)
     if not is_level.any():
         return False
-    drops = ndimage.minimum_filter(darkest, _WINDOW) < darkest // 5
-    rises = ndimage.maximum_filter(brightest, _WINDOW) - brightest > 3 * (brightest - darkest) + 64
+    drops = scipy.ndimage.minimum_filter(darkest, _WINDOW) < darkest // 5
+    rises = (
+        scipy.ndimage.maximum_filter(brightest, _WINDOW) - brightest
+        > 3 * (brightest - darkest) + 64
+    )
     return bool((is_level & (drops | rises)).any())

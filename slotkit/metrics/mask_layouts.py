@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import scipy  # which imports each submodule on first use
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from slotkit._utils.errors import SlotkitError
@@ -93,7 +93,7 @@ def _add_up_to_one(masks: Tensor) -> bool:
 def _from_plane(mask: np.ndarray, layout: Layout | None) -> tuple[Tensor, str | None]:
     """Interpret a two-dimensional array, as labels or as a single soft mask."""
     if layout in ("khw", "hwk"):
-        probabilities = expit(mask.astype(np.float32)) if mask.min() < 0 else mask
+        probabilities = scipy.special.expit(mask.astype(np.float32)) if mask.min() < 0 else mask
         return _soft_masks(probabilities[None]), None
     if layout == "labels" or _is_whole(mask):
         return _labels(mask), None

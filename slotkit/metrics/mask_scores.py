@@ -8,15 +8,14 @@ from typing import Any, Self, get_args
 
 import attrs
 import numpy as np
+import scipy  # which imports each submodule on first use
 import torch
-from scipy.optimize import linear_sum_assignment
 
 from slotkit._utils.console import say
 from slotkit._utils.errors import SlotkitError, unknown, warn
 from slotkit.config.schema import Void
+from slotkit.data.dataset import VOID as VOID
 from slotkit.metrics.mask_layouts import Layout, batch_labels
-
-VOID = 255
 
 
 @attrs.frozen(eq=False)
@@ -26,10 +25,12 @@ class Overlaps:
     Attributes:
         objects: A row for each true object, and a column for each predicted label.
         areas: The area of each predicted label over all scored pixels, background included.
+        has_background: Whether the first row is the background, as under `void="bench"`.
     """
 
     objects: np.ndarray
     areas: np.ndarray
+    has_background: bool = False
 
     @classmethod
     def count(cls, pred: np.ndarray, truth: np.ndarray, void: Void = "ignore") -> Self:
@@ -51,31 +52,39 @@ class Overlaps:
             raise SlotkitError(f"The truth has negative labels. Mark pixels to ignore with {VOID}.")
         table = np.bincount(rows * len(slots) + columns, lengths, len(labels) * len(slots))
         table = table.astype(np.int64).reshape(len(labels), -1)
+        if void == "bench":  # if a crop shows no background, its code takes the first object for it
+            return cls(table[labels != VOID], table.sum(axis=0), has_background=True)
         is_scored = (labels != VOID) | (void == "background")
         return cls(table[(labels != 0) & (labels != VOID)], table[is_scored].sum(axis=0))
 
     @functools.cached_property
-    def _ious(self) -> np.ndarray:
+    def ious(self) -> np.ndarray:
+        """The IoU of each true object with each predicted label."""
         return self.objects / (self.objects.sum(axis=1, keepdims=True) + self.areas - self.objects)
 
     def mbo(self) -> float:
         """The mean, over objects, of the best IoU with any slot."""
-        return statistics.fmean(self._ious.max(axis=1).tolist()) if len(self.objects) else np.nan
+        return statistics.fmean(self.ious.max(axis=1).tolist()) if len(self.objects) else np.nan
 
     def miou(self) -> float:
         """The mean IoU under the best one-to-one matching; an unmatched object scores 0."""
         if not len(self.objects):
             return np.nan
-        ious = self._ious
-        return math.fsum(ious[linear_sum_assignment(ious, maximize=True)]) / len(ious)
+        ious = self.ious
+        return math.fsum(ious[scipy.optimize.linear_sum_assignment(ious, maximize=True)]) / len(
+            ious
+        )
 
     def fg_ari(self) -> float:
         """The adjusted Rand index over object pixels."""
-        return _adjusted_rand(self.objects) if len(self.objects) else np.nan
+        objects = self.objects[self.has_background :]
+        return _adjusted_rand(objects) if len(objects) else np.nan
 
     def ari(self) -> float:
         """The adjusted Rand index with the background as one more segment."""
-        table = np.vstack([self.objects, self.areas - self.objects.sum(axis=0)])
+        table = self.objects
+        if not self.has_background:
+            table = np.vstack([table, self.areas - table.sum(axis=0)])
         return _adjusted_rand(table) if len(self.objects) else np.nan
 
 
@@ -203,14 +212,16 @@ class MaskScores:
         self.per_image.clear()
 
 
-def bootstrap_interval(scores: Any) -> tuple[float, float]:
+def bootstrap_interval(scores: Any, weights: Any = None) -> tuple[float, float]:
     """The 95% interval of the mean of each image's score, from 2,000 seeded resamples.
 
-    For a paired comparison, pass each image's difference. NaNs are left out.
+    For a paired comparison, pass each image's difference. NaNs are left out. With `weights`, the
+    mean is weighted.
     """
-    scores = np.asarray(scores, dtype=float)
-    scores = scores[~np.isnan(scores)]
-    random = np.random.default_rng(0)
-    means = [random.choice(scores, len(scores)).mean() for _ in range(2000)]
+    scores, random = np.asarray(scores, dtype=float), np.random.default_rng(0)
+    weights = np.ones_like(scores) if weights is None else np.asarray(weights)
+    rows = np.flatnonzero(~np.isnan(scores))
+    draws = (random.choice(rows, len(rows)) for _ in range(2000))
+    means = [np.average(scores[draw], weights=weights[draw]) for draw in draws]
     low, high = np.percentile(means, [2.5, 97.5])
     return float(low), float(high)

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy  # which imports each submodule on first use
 import torch
-from scipy.optimize import linear_sum_assignment
 
 from slotkit._utils.errors import SlotkitError
 
@@ -141,7 +141,7 @@ def _pair(mapped: np.ndarray, targets: np.ndarray, present: np.ndarray) -> np.nd
     costs += np.square(targets).sum(axis=-1, keepdims=True)
     partners = np.full(present.shape, -1)
     for chosen, cost, is_there in zip(partners, costs, present, strict=True):
-        rows, columns = linear_sum_assignment(cost[is_there])
+        rows, columns = scipy.optimize.linear_sum_assignment(cost[is_there])
         chosen[np.flatnonzero(is_there)[rows]] = columns
     return partners
 

@@ -15,6 +15,7 @@ from slotkit.parts.records import (
     Candidates,
     Decoding,
     Features,
+    Grouped,
     Grouping,
     Layout,
     Output,
@@ -78,7 +79,7 @@ class Precomputing(Part):
             images: `B 3 H W`.
             shared: A dict that all parts get for this batch. Parts that use the same backbone
                 store its results here, so that it runs once. The key `"precision"`, if present,
-                tells a part that can run in int8 whether to do so.
+                names the precision that the work should run in.
         """
         return {}
 
@@ -209,6 +210,20 @@ class GroupingStage(Part):
     @abstractmethod
     def forward(self, grouping: Grouping, features: Features) -> Grouping:
         """The new grouping. Make it with `attrs.evolve`, so that its other fields stay."""
+
+
+class Predictor(Part):
+    """Turns one frame's grouping into the next frame's initial slots."""
+
+    kind = "predictor"
+
+    @abstractmethod
+    def forward(self, previous: Grouped, features: Features, fresh: Tensor) -> Tensor:
+        """The initial slots for `features`, shaped as `fresh`, which are the prior's.
+
+        Slot `k` should follow slot `k` of `previous`. Where a stage merges spare slots, `fresh` has
+        more slots than `previous`.
+        """
 
 
 class Decoder(Part):

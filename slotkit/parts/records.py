@@ -60,6 +60,7 @@ class Features(_Result):
         inputs: What the encoder was given: for most, images `B 3 H W`.
         target: What the decoder reconstructs, as a map: pixels `B 3 H W`, or tokens `B C h w`.
         seed: In evaluation, an image's noise depends only on this seed and on the image.
+        previous: For a grouper whose slots come from a predictor: the last frame's grouping.
         losses: Named scalars to add to the model's loss.
         extras: Any other `B ...` tensors by name, which the core passes on unread.
     """
@@ -69,6 +70,7 @@ class Features(_Result):
     inputs: Tensor
     target: Tensor
     seed: int = 0
+    previous: "Grouping | None" = None
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -102,6 +104,10 @@ class Grouping(_Result):
         return self.active.sum(dim=1)
 
 
+Grouped = tuple[Features, Grouping]
+"""What `model.group` returns, and takes as the `previous` frame."""
+
+
 @attrs.define(kw_only=True, eq=False)
 class Decoding(_Result):
     """A decoder's result.
@@ -132,6 +138,8 @@ class Output:
         losses: Every part's losses by name, before weighting.
         loss: Their weighted sum.
         has_attention: False if the grouper has no masks of its own.
+        frames: The number of frames in each clip, `T`. The records then have `B × T` images, clip
+            by clip.
     """
 
     features: Features
@@ -140,6 +148,7 @@ class Output:
     losses: Tensors
     loss: Tensor
     has_attention: bool = True
+    frames: int = 1
 
     @property
     def slots(self) -> Tensor:

@@ -17,7 +17,7 @@ from slotkit._utils.console import in_batches
 from slotkit._utils.devices import reuse_memory
 from slotkit._utils.errors import SlotkitError, warn
 from slotkit._utils.files import clear_leftovers
-from slotkit.pictures import overlay, palette_image, save_picture
+from slotkit.pictures import label_image, overlay, save_picture
 from slotkit.segmentation.coco_file import CocoFile
 from slotkit.segmentation.naming import Destination, common_folder, destinations, list_photos
 from slotkit.segmentation.objects import Objects
@@ -139,9 +139,7 @@ def _try_writing(path: Path, result: Tensor | Objects, files: Destination) -> st
     """Write a photo's results. A failure is returned as text, so that the other photos go on."""
     labels = (result.labels if isinstance(result, Objects) else result).numpy()
     try:
-        is_deep = labels.dtype != np.uint8
-        image = Image.fromarray(labels.astype(np.uint16)) if is_deep else palette_image(labels)
-        save_picture(image, files.labels, files.signature, compress_level=3)
+        save_picture(label_image(labels), files.labels, files.signature, compress_level=3)
         picture = result.overlay() if isinstance(result, Objects) else _overlay(path, labels)
         save_picture(picture, files.overlay, files.signature, quality=88)
     except (SlotkitError, OSError) as error:

@@ -5,11 +5,9 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from os import PathLike
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import numpy as np
 import torch
 from PIL import Image
 from pydantic import Field
@@ -21,7 +19,7 @@ from slotkit.parts.kinds import Finder
 from slotkit.pipeline import Pipeline
 from slotkit.segmentation.canvas import Canvas, Sighting, enlarged, stacked
 from slotkit.segmentation.embeddings import appearance, embed
-from slotkit.segmentation.objects import Objects, label_type
+from slotkit.segmentation.objects import Objects, renumbered
 from slotkit.segmentation.segmenter import Photo, Prepared, Seen, Segmenter, within
 
 Frame = tuple[int, int, int, int]
@@ -55,7 +53,7 @@ class ObjectSearch(Segmenter):
         self._zooming = threading.Lock()  # one photo at a time, since each is held whole
 
     def finish(self, photo: Photo, prepared: Prepared, seen: Seen) -> Objects:
-        size, open_photo = prepared.size, _opener(photo)
+        size, open_photo = prepared.size, _opener(photo, prepared)
         model_pixels = self._model.config.model.image_size**2
         canvas = Canvas(within(size, max(_CANVAS_PIXELS, self._zoom * model_pixels)))
         whole = (0, 0, *canvas.labels.shape[::-1])
@@ -68,12 +66,11 @@ class ObjectSearch(Segmenter):
                 self._zoom_in(canvas, whole, open_photo)
 
         ranked = canvas.ranked()
-        numbers: np.ndarray = np.zeros(len(canvas.sightings) + 1, label_type(len(ranked)))
-        numbers[np.array(ranked, int) + 1] = np.arange(1, len(ranked) + 1)
+        labels = renumbered(canvas.labels, ranked, len(canvas.sightings))
         best = [canvas.sightings[number] for number in ranked]
         width = appearance(seen.features, self._model.target).shape[1]
         return Objects(
-            labels=torch.from_numpy(crops.resize_labels(numbers[canvas.labels], size)),
+            labels=torch.from_numpy(crops.resize_labels(labels, size)),
             scores=torch.tensor([sighting.score for sighting in best], dtype=torch.float32),
             embeddings=stacked([sighting.embedding for sighting in best], width),
             slots=stacked([sighting.slot for sighting in best], seen.grouping.slots.shape[-1]),
@@ -147,12 +144,12 @@ def _is_cut_off(sighting: Sighting, frame: Frame, whole: Frame) -> bool:
     return any(ours == theirs != photos and edge.any() for ours, theirs, photos, edge in sides)
 
 
-def _opener(photo: Photo) -> Callable[[int], Image.Image]:
+def _opener(photo: Any, prepared: Prepared) -> Callable[[int], Image.Image]:
     """Results keep only the path of a file, so that a long list of them stays small."""
-    if isinstance(photo, str | PathLike):
+    if prepared.image is None:
         return functools.partial(images.open_photo, Path(photo).absolute())
     # Copied, since a caller may fill the same array with the next frame.
-    return functools.partial(_kept, images.from_memory(photo).copy())
+    return functools.partial(_kept, prepared.image.copy())
 
 
 def _kept(photo: Image.Image, at_least: int) -> Image.Image:

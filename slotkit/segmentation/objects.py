@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -19,13 +19,14 @@ _OVERLAY_SIDE = 2048
 
 @attrs.frozen(eq=False)
 class Object:
-    """One of [`Objects`][slotkit.Objects]: its `mask`, `box`, `score`, `embedding` and `slot`."""
+    """One of `Objects`: its `mask`, `box`, `score`, `embedding`, `slot` and `id`."""
 
     mask: Tensor = attrs.field(repr=False)
     box: Tensor
     score: float
     embedding: Tensor = attrs.field(repr=False)
     slot: Tensor = attrs.field(repr=False)
+    id: int | None = None
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -41,12 +42,15 @@ class Objects:
         scores: `n`, from 0 to 1.
         embeddings: `n E`, of length 1. Their products compare objects, between photos too.
         slots: `n S`. The pieces of one slot's mask share it.
+        ids: `n` numbers from 1 up, which objects keep from frame to frame. Only
+            [`track`][slotkit.Model.track] gives them.
     """
 
     labels: Tensor
     scores: Tensor
     embeddings: Tensor
     slots: Tensor
+    ids: Tensor | None = None
     # Gives the photo, with at least the short side that it is asked for.
     _open_photo: Callable[[int], Image.Image]
 
@@ -61,13 +65,13 @@ class Objects:
         if chosen.ndim == 0:
             number = int(chosen)
             mask, score = self.labels == number + 1, float(self.scores[number])
-            return Object(
-                mask, self.boxes[number], score, self.embeddings[number], self.slots[number]
-            )
-        numbers: np.ndarray = np.zeros(len(self) + 1, label_type(len(chosen)))
-        numbers[chosen.numpy() + 1] = np.arange(1, len(chosen) + 1)
+            vectors = self.embeddings[number], self.slots[number]
+            own_id = None if self.ids is None else int(self.ids[number])
+            return Object(mask, self.boxes[number], score, *vectors, own_id)
+        labels = torch.from_numpy(renumbered(self.labels.numpy(), chosen.tolist(), len(self)))
         rows = {name: getattr(self, name)[chosen] for name in ("scores", "embeddings", "slots")}
-        return attrs.evolve(self, labels=torch.from_numpy(numbers[self.labels.numpy()]), **rows)
+        ids = None if self.ids is None else self.ids[chosen]
+        return attrs.evolve(self, labels=labels, ids=ids, **rows)
 
     def __repr__(self) -> str:
         height, width = self.labels.shape
@@ -77,6 +81,14 @@ class Objects:
     def masks(self) -> Tensor:
         """`n H W` booleans, made each time from `labels`."""
         return self.labels == torch.arange(1, len(self) + 1).to(self.labels)[:, None, None]
+
+    @property
+    def id_labels(self) -> Tensor:
+        """`labels` with each tracked object's id in place of its number in this frame."""
+        if self.ids is None:
+            return self.labels
+        ids = np.array([0, *self.ids.tolist()])
+        return torch.from_numpy(ids.astype(_label_type(ids.max())).take(self.labels.numpy()))
 
     @functools.cached_property
     def boxes(self) -> Tensor:
@@ -88,21 +100,22 @@ class Objects:
         return torch.tensor(corners, dtype=torch.long).view(-1, 4)
 
     def overlay(self) -> Image.Image:
-        """The photo with each object tinted, boxed and scored, at up to 2,048 pixels a side."""
+        """The photo with each object tinted, boxed and labelled, at up to 2,048 pixels a side."""
         scale = min(1.0, _OVERLAY_SIDE / max(self.labels.shape))
         size = crops.shrunk(self.labels.shape, scale)
         photo = self._open_photo(min(size)).resize(size[::-1], Image.Resampling.BILINEAR)
-        labels = crops.resize_labels(self.labels.numpy(), size)
+        labels = crops.resize_labels(self.id_labels.numpy(), size)
         picture = overlay(photo, labels.astype(np.uint8))  # colours repeat after 256
         picture.paste(photo.point(lambda value: 0.6 * value), mask=Image.fromarray(labels == 0))
         pen, line = ImageDraw.Draw(picture), max(1, min(size) // 400)
         for number, box in enumerate((self.boxes * scale).tolist()):
-            colour = tuple(PALETTE[(number + 1) % len(PALETTE)].tolist())
+            label = number + 1 if self.ids is None else int(self.ids[number])
+            colour = tuple(PALETTE[label % len(PALETTE)].tolist())
             pen.rectangle(
                 (*box[:2], max(box[0], box[2] - 1), max(box[1], box[3] - 1)), None, colour, line
             )
             if box[2] - box[0] > 24 * line:
-                text = f"{self.scores[number]:.2f}"
+                text = f"{self.scores[number]:.2f}" if self.ids is None else f"#{label}"
                 pen.text(
                     (box[0] + 2, box[1]),
                     text,
@@ -135,7 +148,14 @@ class Objects:
         return results
 
 
-def label_type(count: int) -> type:
+def renumbered(labels: np.ndarray, kept: Sequence[int], count: int) -> np.ndarray:
+    """The labels of `count` objects with only these left, numbered from 1 in this order."""
+    numbers: np.ndarray = np.zeros(count + 1, _label_type(len(kept)))
+    numbers[np.array(kept, int) + 1] = np.arange(1, len(kept) + 1)
+    return numbers.take(labels)
+
+
+def _label_type(count: int) -> type:
     return np.uint8 if count <= 255 else np.int32
 
 

@@ -15,7 +15,6 @@ from torch.utils import _pytree as pytree
 
 from slotkit import crops, images, options, weights
 from slotkit._utils.devices import choose_precision, precomputing
-from slotkit._utils.errors import SlotkitError
 from slotkit.config.schema import Config, SlotCount
 from slotkit.metrics.labels import to_labels
 from slotkit.parts.kinds import Part
@@ -31,11 +30,15 @@ _SMOOTH_VALUES = 32_000_000  # the most mask values that are interpolated for on
 
 @attrs.frozen(eq=False)
 class Prepared:
-    """A photo's upright height and width, and small copies for the model and the refiner."""
+    """A photo's upright height and width, and small copies for the model and the refiner.
+
+    `image` is the whole photo, if it came from memory.
+    """
 
     size: tuple[int, int]
     inputs: Tensor
     detail: Tensor | None
+    image: Image.Image | None = None
 
 
 @attrs.frozen(eq=False)
@@ -60,20 +63,20 @@ class Segmenter:
         wanted = config.eval.precision if model.dtype == torch.float32 else "float32"
         self._precision = choose_precision(wanted, model.device)
         self.batch_size = config.eval_batch_size
-        # The int8 copies of frozen weights are keyed by a hash, which must reflect any edit of
-        # them.
-        if self._precision == "int8":
+        # The faster copies of frozen weights are keyed by a hash, which must reflect any edit.
+        if model.device.type == "cpu":
             weights.rehash_frozen(model)
 
     def prepare(self, photo: Photo) -> Prepared:
+        kept = None
         if isinstance(photo, str | PathLike):
             least = max(_DETAIL_SIDE, 2 * self._model.config.model.image_size)
             size, image = images.photo_size(photo), images.open_photo(photo, at_least=least)
         else:
-            image = images.from_memory(photo)
+            image = kept = images.from_memory(photo)
             size = (image.height, image.width)
         detail = resized(image, within(size, _DETAIL_SIDE**2)) if self._refiner else None
-        return Prepared(size, resized(image, input_size(self._model, size)), detail)
+        return Prepared(size, resized(image, input_size(self._model, size)), detail, kept)
 
     def see(self, photos: Sequence[Prepared]) -> list[Seen]:
         """Run the model and the refiner. Photos of one shape run as a batch."""
@@ -89,10 +92,7 @@ class Segmenter:
                 results = self._run(inputs, cached)
                 for row, photo in enumerate(batch):
                     masks, *records = _row(results, row)
-                    if self._refiner is not None and photo.detail is not None:
-                        detail = images.as_floats(photo.detail.to(model.device))
-                        masks = self._refiner(detail[None], masks)
-                    found[photo] = Seen(masks, *records)
+                    found[photo] = Seen(self._refined(masks, photo.detail), *records)
         return [found[photo] for photo in photos]
 
     def finish(self, photo: Photo, prepared: Prepared, seen: Seen) -> Any:
@@ -100,14 +100,12 @@ class Segmenter:
         return torch.from_numpy(_full_size_labels(seen.masks, prepared.size))
 
     def _run(self, inputs: Tensor, cached: Tensors) -> tuple[Tensor, Features, Grouping]:
-        model = self._model
-        if model.grouper.has_masks:
-            features, grouping = model.group(inputs, num_slots=self._num_slots, precomputed=cached)
-            return grouping.masks, features, grouping
-        output = model(inputs, num_slots=self._num_slots, precomputed=cached)
-        if not output.masks:
-            raise SlotkitError("Neither this model's grouper nor its decoder has masks.")
-        return output.masks["decoder"], output.features, output.grouping
+        return self._model.masks_of(inputs, num_slots=self._num_slots, precomputed=cached)
+
+    def _refined(self, masks: Tensor, detail: Tensor | None) -> Tensor:
+        if self._refiner is None or detail is None:
+            return masks
+        return self._refiner(images.as_floats(detail.to(masks.device))[None], masks)
 
 
 def _row(records: Any, row: int) -> Any:

@@ -169,7 +169,7 @@ class _Trainer(Setup):
     def _begin(self) -> None:
         self.model.encoder.fit(self.loader.for_fitting(self.sampler.fitting_batches()))
         with self.model.evaluating():  # a config that cannot run must not claim the folder
-            _, terms = self.objective(self.loader(self.sampler.batch(0)[:2]))
+            _, terms = self.objective(self.loader(self.sampler.batch(0, slice(2))))
         if not terms and self.settings.steps:
             raise SlotkitError("This model has no loss to train on. Set model.decoder.")
         if self.scored is not None:  # so that a scoring error shows before training starts
@@ -192,11 +192,8 @@ class _Trainer(Setup):
     def _run_steps(self, start: int) -> None:
         settings, began = self.settings, time.monotonic()
         with progress("Training", settings.steps, start) as advance, deferred_stop() as stop:
-            pieces, steps = (
-                self.stepper.pieces,
-                map(self.sampler.batch, range(start, settings.steps)),
-            )
-            feed = self.loader.ahead(crops[rows] for crops in steps for rows in pieces)
+            pieces, steps = self.stepper.pieces, range(start, settings.steps)
+            feed = self.loader.ahead(self.sampler.batch(n, rows) for n in steps for rows in pieces)
             self.held.callback(feed.close)
             batches = list(islice(feed, len(pieces)))
             for step in range(start, settings.steps):

@@ -26,7 +26,7 @@ class Muon(torch.optim.Optimizer):
             by_shape = defaultdict(list)
             for matrix in group["params"]:
                 if matrix.grad is not None:
-                    by_shape[matrix.shape].append(matrix)
+                    by_shape[matrix.flatten(1).shape].append(matrix)
             for (rows, columns), matrices in by_shape.items():
                 directions = torch.stack([self._nesterov_direction(matrix) for matrix in matrices])
                 updates = _orthogonalised(directions.to(self._dtype))
@@ -34,13 +34,14 @@ class Muon(torch.optim.Optimizer):
                 for matrix, update in zip(matrices, updates, strict=True):
                     if group["weight_decay"]:
                         matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                    matrix.sub_(update)
+                    matrix.sub_(update.view(matrix.shape))
 
     def _nesterov_direction(self, matrix: Any) -> Tensor:
         state = self.state[matrix]
         if not state:
             state["momentum"] = torch.zeros_like(matrix)
-        return matrix.grad.lerp(state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
+        momentum = state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
+        return matrix.grad.lerp(momentum, _MOMENTUM).flatten(1)
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ class Objective(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
+        _require_right_frames(model)
         self.augmentation: Augmentation | None = None
         if spec := model.config.train.augmentation:
             self.augmentation = construct("augmentation", spec, model.sizes, "train.augmentation")
@@ -33,8 +34,19 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensors]:
         """The total, and each term by name."""
-        output: Output = self.model(batch.inputs, precomputed=batch.for_model)
+        frames = self.model.config.train.frames
+        inputs = batch.inputs if frames == 1 else batch.inputs.unflatten(0, (-1, frames))
+        output: Output = self.model(inputs, precomputed=batch.for_model)
         added: Tensors = {}
         for name, loss in self.losses.items():
             added |= loss(output, batch.precomputed[TARGETS] | batch.precomputed[f"loss {name}"])
         return sum(added.values(), output.loss), output.losses | added
+
+
+def _require_right_frames(model: Model) -> None:
+    settings, predictor = model.config.train, model.predictor
+    learns = predictor is not None and any(p.requires_grad for p in predictor.parameters())
+    if learns and settings.steps and settings.frames == 1:
+        raise SlotkitError("model.predictor learns only from clips. Set train.frames to 2 or more.")
+    if settings.augmentation and settings.frames > 1:
+        raise SlotkitError("train.augmentation makes single scenes, so it needs train.frames=1.")

@@ -54,7 +54,7 @@ class Optimizer:
         scales = _by_module("train.lr_scale", settings.lr_scale or {}, named, 1.0)
         depths, decays = _depths(module), _weight_decays(settings.weight_decay, named)
         for name, parameter in named.items():
-            by_muon = settings.optimizer == "muon" and _is_matrix(name, parameter)
+            by_muon = settings.optimizer == "muon" and _is_matrix(name, parameter, settings)
             scale = scales[name] * settings.block_decay ** _of_longest_prefix(name, depths, 0)
             lr = scale * (settings.muon_lr if by_muon else settings.lr)
             groups[by_muon, lr, decays[name]].append(parameter)
@@ -107,9 +107,11 @@ def _is_kernel(name: str, parameter: nn.Parameter) -> bool:
     return parameter.ndim >= 2 and "weight" in name.rpartition(".")[2]
 
 
-def _is_matrix(name: str, parameter: nn.Parameter) -> bool:
-    is_linear_map = parameter.ndim == 2 and _is_kernel(name, parameter)
-    return is_linear_map and min(parameter.shape) >= _SMALLEST_MUON_SIDE
+def _is_matrix(name: str, parameter: nn.Parameter, settings: TrainConfig) -> bool:
+    """Whether Muon suits it. A convolution's kernel counts as a matrix over its first axis."""
+    if not _is_kernel(name, parameter) or (parameter.ndim > 2 and not settings.muon_kernels):
+        return False
+    return min(parameter.flatten(1).shape) >= _SMALLEST_MUON_SIDE
 
 
 def _by_module(

@@ -81,10 +81,11 @@ class Stepper:
         if self._rows == self.pieces[0]:
             self._objective.zero_grad()
         size = self._config.train.batch_size
+        share = (self._rows.stop - self._rows.start) / size
         with noise.rows_of_batch(self._rows, size):
             with autocast(self._precision, self._device):
                 loss, terms = self._forward(Batch(inputs, precomputed))
-            terms = {name: x * (len(inputs) / size) for name, x in {"loss": loss, **terms}.items()}
+            terms = {name: x * share for name, x in {"loss": loss, **terms}.items()}
             terms["loss"].backward()
         return {name: value.detach() for name, value in terms.items()}
 

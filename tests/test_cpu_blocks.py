@@ -51,3 +51,14 @@ def test_a_score_names_the_precision_only_where_it_applies(tiny, voc):
     model.encoder.components = None
     assert "frozen encoder in int8" in slotkit.evaluate(model).caption
     assert slotkit.evaluate("voc_blocks", voc).precision == "float32"
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("float32", 1e-5), ("bfloat16", 0.02)])
+def test_packed_blocks_give_timms_tokens_and_follow_edits(precision, limit, tiny_dino):
+    encoder, images = slotkit.build("psa", encoder=tiny_dino).encoder, torch.rand(3, 3, 64, 64)
+    for _ in range(2):
+        with torch.no_grad():
+            for values in encoder.backbone.module.blocks.parameters():
+                values += 0.05 * torch.randn_like(values)
+            packed = encoder.precompute(images, {"precision": precision})["tokens"]
+            assert error(packed, encoder.precompute(images, {})["tokens"]) < limit
