@@ -17,6 +17,7 @@ from slotkit.parts.target import Target
 
 # This keeps a chunk under 32 MB. Above that, glibc maps fresh pages for each tensor, which is slow.
 _CHUNK_VALUES = 7_500_000
+_LOGITS_AT_ONCE = 2**20  # so many attention logits stay in a processor's cache
 
 
 def mlp(widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
@@ -236,7 +237,8 @@ class SlotUpdate(nn.Module):
 def attention(queries: Tensor, keys: Tensor, values: Tensor, *, causal: bool = False) -> Tensor:
     """Scaled dot-product attention over `B N heads width` tensors.
 
-    Training on CUDA uses xformers if it works there. Everything else uses torch's own kernels.
+    Training on CUDA uses xformers if it works there. bfloat16 on a CPU uses plain products, where
+    torch's fused kernel is no faster than in float32. Everything else uses that kernel.
     """
     # Without gradients, use torch's kernels: compositional contrast then needs forward-mode
     # derivatives, which xformers lacks.
@@ -246,7 +248,24 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, *, causal: bool = F
             bias = kernels.LowerTriangularMask() if causal else None
             return kernels.memory_efficient_attention(queries, keys, values, attn_bias=bias)
     queries, keys, values = (x.transpose(1, 2) for x in (queries, keys, values))
+    if queries.is_cpu and queries.dtype == torch.bfloat16 and not torch.compiler.is_compiling():
+        return _by_products(queries, keys, values, causal).transpose(1, 2)
     return F.scaled_dot_product_attention(queries, keys, values, is_causal=causal).transpose(1, 2)
+
+
+def _by_products(queries: Tensor, keys: Tensor, values: Tensor, causal: bool) -> Tensor:
+    """Attention over `B heads N width` tensors, a few heads at a time."""
+    size = (queries.shape[2], keys.shape[2])
+    future = queries.new_full(size, -torch.inf).triu_(1) if causal else None
+    step = max(1, _LOGITS_AT_ONCE // (size[0] * size[1]))
+    if not causal:  # the softmax ignores the keys' mean, and without it the logits keep more digits
+        keys = keys - keys.mean(dim=2, keepdim=True)
+    given = (queries * queries.shape[-1] ** -0.5, keys, values)
+    results = []
+    for q, k, v in zip(*(x.flatten(0, 1).contiguous().split(step) for x in given), strict=True):
+        logits = q @ k.mT if future is None else (q @ k.mT).add_(future)
+        results.append(logits.softmax(dim=-1) @ v)
+    return torch.cat(results).unflatten(0, queries.shape[:2])
 
 
 @functools.cache

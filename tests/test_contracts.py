@@ -40,7 +40,7 @@ def test_each_part_keeps_its_contract(kind, name, small):
         ("grouper", {"name": "monet", "channels": 4, "patch": 2, "masked": True, "bottleneck": 8}),
         ("decoder", {"name": "window", "flat": False}),
         ("decoder", {"name": "mixer", "hidden_dim": 8, "similarities": True}),
-        ("predictor", {"name": "carry", "by": "tokens", "empty": "wait"}),
+        ("predictor", {"name": "transformer", "norm_first": False, "layers": 2}),
         ("dataset", {"name": "moving_sprites", "scenes": 3}),
         ("dataset", "sprites"),
         ("dataset", "points"),

@@ -62,3 +62,11 @@ def test_packed_blocks_give_timms_tokens_and_follow_edits(precision, limit, tiny
                 values += 0.05 * torch.randn_like(values)
             packed = encoder.precompute(images, {"precision": precision})["tokens"]
             assert error(packed, encoder.precompute(images, {})["tokens"]) < limit
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_in_bfloat16_is_close_to_float32_with_its_gradients(causal):
+    given = torch.randn(3, 2, 600, 4, 16, requires_grad=True)
+    ours, exact = (slotkit.layers.attention(*x, causal=causal) for x in (given.bfloat16(), given))
+    assert error(ours, exact) < 0.02
+    assert error(*(torch.autograd.grad(x.square().sum(), given)[0] for x in (ours, exact))) < 0.03

@@ -15,8 +15,8 @@ from PIL import Image, ImageDraw, ImageFilter
 
 import slotkit
 from slotkit.crops import crop_labels
-from slotkit.evaluation.html_report import _truth_overlay
 from slotkit.images import read_labels
+from slotkit.pictures import truth_overlay
 from slotkit_datasets.folder import Folder
 
 SIDE = 64
@@ -192,7 +192,7 @@ def test_each_of_300_objects_counts_and_is_drawn(suffix, dtype, start):
 
 def test_the_report_draws_large_labels_apart():
     labels = torch.from_numpy(np.array(shapes(1, 2))).int() * 256
-    picture = _truth_overlay(Image.new("RGB", (224, 224)), labels)
+    picture = truth_overlay(Image.new("RGB", (224, 224)), labels)
     assert len({picture.getpixel(place) for place in ((66, 63), (110, 162), (0, 0))}) == 3
 
 

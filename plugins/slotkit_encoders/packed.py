@@ -3,14 +3,11 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from timm.layers import Attention, LayerScale, Mlp
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-from slotkit.layers import full_precision
-
-_LOGITS_AT_ONCE = 2**20  # so many attention logits stay in a core's cache
+from slotkit.layers import attention, full_precision
 
 
 def can_pack(block: nn.Module, dtype: torch.dtype) -> bool:
@@ -35,13 +32,10 @@ class PackedBlock(nn.Module):
 
     def __init__(self, block: Any, dtype: torch.dtype) -> None:
         super().__init__()
-        attention, mlp = block.attn, block.mlp
-        self.heads, self.dtype = attention.num_heads, dtype
+        self.heads, mlp = block.attn.num_heads, block.mlp
         self.norms = nn.ModuleList([block.norm1, block.norm2])
-        scales = torch.ones(3, attention.qkv.out_features // 3)
-        scales[0] = attention.scale
-        self.qkv = _Linear(attention.qkv, dtype, scales.flatten())
-        self.proj = _Linear(attention.proj, dtype, _layer_scale(block.ls1))
+        self.qkv = _Linear(block.attn.qkv, dtype)
+        self.proj = _Linear(block.attn.proj, dtype, _layer_scale(block.ls1))
         self.fc1 = _Linear(mlp.fc1, dtype, gelu=mlp.act.approximate)
         self.fc2 = _Linear(mlp.fc2, dtype, _layer_scale(block.ls2))
 
@@ -49,21 +43,8 @@ class PackedBlock(nn.Module):
         with full_precision(tokens):
             tokens = tokens.float()
             heads = self.qkv(self.norms[0](tokens)).unflatten(-1, (3, self.heads, -1))
-            attended = self._attend(*heads.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
-            tokens = tokens + self.proj(attended)
+            tokens = tokens + self.proj(attention(*heads.unbind(2)).flatten(2))
             return tokens.add_(self.fc2(self.fc1(self.norms[1](tokens))))
-
-    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """Attention over `B heads N width` tensors, whose queries are already scaled."""
-        if self.dtype == torch.float32:
-            return F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
-        # In bfloat16, torch's fused attention is no faster than in float32, and plain products are.
-        # The softmax ignores the keys' mean, and without it the logits keep more of their digits.
-        keys = keys - keys.mean(dim=2, keepdim=True)
-        step = max(1, _LOGITS_AT_ONCE // keys.shape[2] ** 2)
-        pieces = (x.flatten(0, 1).split(step) for x in (queries, keys, values))
-        results = [(q @ k.mT).softmax(dim=-1) @ v for q, k, v in zip(*pieces, strict=True)]
-        return torch.cat(results).unflatten(0, queries.shape[:2])
 
 
 def _layer_scale(module: nn.Module) -> Tensor | None:

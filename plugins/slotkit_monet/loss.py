@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 import slotkit
 from slotkit.layers import widened
-from slotkit.options import NonNegative, Positive
+from slotkit.options import NonNegative, Positive, Whole
 
 _EPSILON = 1e-8
 
@@ -22,6 +22,8 @@ class Mixture(slotkit.Loss):
         stds: The pictures' standard deviation for the first slot, and for the others.
         kl_weight: The paper's β, on the slots' KL divergence.
         mask_weight: The paper's gamma, on KL(attention ‖ decoder's masks).
+        mask_warmup: That weight rises from 0 over this many steps, along a parabola. At full
+            weight from the start, the attention stays soft until the decoder can place objects.
     """
 
     replayable = True
@@ -32,9 +34,16 @@ class Mixture(slotkit.Loss):
         stds: tuple[Positive, Positive] = (0.09, 0.11),
         kl_weight: NonNegative = 0.5,
         mask_weight: NonNegative = 0.5,
+        mask_warmup: Whole = 0,
     ) -> None:
         super().__init__()
         self.stds, self.kl_weight, self.mask_weight = stds, kl_weight, mask_weight
+        self.mask_warmup = mask_warmup
+        self.warmth: torch.Tensor
+        self.register_buffer("warmth", torch.ones(()), persistent=False)
+
+    def set_step(self, step: int) -> None:
+        self.warmth.fill_(min(1.0, (step + 1) / (self.mask_warmup + 1)) ** 2)
 
     def forward(self, output: slotkit.Output, precomputed: slotkit.Tensors) -> slotkit.Tensors:
         decoding, target = output.decoding, widened(output.features.target)
@@ -51,7 +60,10 @@ class Mixture(slotkit.Loss):
         log_normal = -squares / (2 * stds**2) - target.shape[1] * (stds * math.tau**0.5).log()
         likelihood = (log_attention + log_normal).logsumexp(dim=1)
         divergence = attention * (log_attention - (decoding.masks + _EPSILON).log())
-        sums = {"mixture": -likelihood.sum(), "mask_kl": self.mask_weight * divergence.sum()}
+        sums = {
+            "mixture": -likelihood.sum(),
+            "mask_kl": self.warmth * self.mask_weight * divergence.sum(),
+        }
         means, variances = output.grouping.means, output.grouping.variances
         if means is not None and variances is not None:
             kl = (means.square() + variances - 1 - variances.log()).sum()

@@ -1,7 +1,5 @@
 """A predictor with nothing to train, which moves the last frame's masks with its tokens."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,23 +14,21 @@ from slotkit.layers import (
 )
 from slotkit.options import Count, NonNegative, Positive
 
+_WIDTH = 384  # that of a small ViT, whose layers may lie side by side
 _LEAST_TOKENS = 0.5  # a slot that carries less than this has lost its object
 
 
 class Carry(slotkit.Predictor):
     """Each token takes the masks of the most similar tokens near it in the last frame.
 
-    A slot then starts at the mean of the tokens under its carried mask, which is the M step of EM.
+    Tokens are compared by the encoder's target, such as a ViT's own features. A slot then starts at
+    the mean of the tokens under its carried mask, which is the M step of EM. One that carries
+    nothing takes the prior's slot that lies farthest from the others, to find a new object.
 
     Args:
-        by: Compare tokens by the encoder's `"target"`, such as a ViT's own features, or by the
-            `"tokens"` that the grouper gets.
         neighbours: How many tokens of the last frame each one takes masks from.
         temperature: They weigh `softmax(cosine / temperature)`.
         distance: This times the squared distance, in shares of the frame, is taken off each cosine.
-        empty: What a slot that carries nothing does. With `"restart"` it takes the prior's slot
-            that lies farthest from the others, to find a new object. With `"wait"` it stays as it
-            was, to take its own object back.
     """
 
     def __init__(
@@ -40,15 +36,13 @@ class Carry(slotkit.Predictor):
         *,
         feature_dim: int,
         slot_dim: int,
-        by: Literal["target", "tokens"] = "target",
         neighbours: Count = 5,
         temperature: Positive = 0.05,
         distance: NonNegative = 1.0,
-        empty: Literal["restart", "wait"] = "restart",
     ) -> None:
         super().__init__()
         require_slots_like_tokens("carry", feature_dim, slot_dim)
-        self.by, self.neighbours, self.empty = by, neighbours, empty
+        self.neighbours = neighbours
         self.temperature, self.distance = temperature, distance
 
     def forward(
@@ -59,18 +53,14 @@ class Carry(slotkit.Predictor):
             masks = F.pad(masks, (0, 0, 0, fresh.shape[1] - masks.shape[1]))
             totals = masks.sum(dim=-1, keepdim=True)
             means = masks @ widened(features.tokens) / totals.clamp_min(_LEAST_TOKENS)
-            is_used, last = totals >= _LEAST_TOKENS, widened(previous[1].slots)
-            if self.empty == "restart":
-                return _refilled(means, is_used[..., 0], widened(fresh)).to(fresh.dtype)
-            last = torch.cat([last, widened(fresh[:, last.shape[1] :])], dim=1)
-            return means.where(is_used, last).to(fresh.dtype)
+            return _refilled(means, totals[..., 0] >= _LEAST_TOKENS, widened(fresh)).to(fresh.dtype)
 
     @torch.no_grad()
     def _carried(self, previous: slotkit.Grouped, features: slotkit.Features) -> Tensor:
         """The last frame's masks on this frame's tokens, `B K N`."""
         before, grouping = previous
         masks = F.adaptive_avg_pool2d(widened(grouping.masks), before.grid).flatten(2)
-        new, old = self._descriptors(features), self._descriptors(before)
+        new, old = _descriptors(features), _descriptors(before)
         here, there = (coordinates(x.grid, masks.device).to(masks) for x in (features, before))
         scores = new @ old.mT - self.distance * torch.cdist(here, there).square()
         scores, chosen = scores.topk(min(self.neighbours, old.shape[1]), dim=-1)
@@ -78,11 +68,16 @@ class Carry(slotkit.Predictor):
         shares = (scores / self.temperature).softmax(dim=-1)
         return torch.einsum("bnj,bnjk->bkn", shares, masks.mT[images, chosen])
 
-    def _descriptors(self, features: slotkit.Features) -> Tensor:
-        values = widened(features.tokens)
-        if self.by == "target":
-            values = to_tokens(F.adaptive_avg_pool2d(widened(features.target), features.grid))
-        return F.normalize(values - values.mean(dim=1, keepdim=True), dim=-1)
+
+def _descriptors(features: slotkit.Features) -> Tensor:
+    maps = widened(features.target)
+    if maps.shape[2:] != features.grid:
+        maps = F.adaptive_avg_pool2d(maps, features.grid)
+    values = to_tokens(maps)
+    # Sums of channels keep the cosines roughly as they are, at a fraction of the work.
+    if values.shape[-1] % _WIDTH == 0:
+        values = values.unflatten(-1, (-1, _WIDTH)).sum(dim=2)
+    return F.normalize(values - values.mean(dim=1, keepdim=True), dim=-1)
 
 
 def _refilled(slots: Tensor, is_used: Tensor, fresh: Tensor) -> Tensor:

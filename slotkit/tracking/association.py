@@ -9,10 +9,10 @@ from slotkit.segmentation.objects import Objects
 
 _SIDE = 96  # masks are compared on a grid of this many cells a side
 _PATIENCE = 48  # an object that has been unseen for more frames than this is forgotten
-_LEAST_SCORE = 0.1  # a lower score keeps a track going, but starts none
+_LEAST_SCORE = 0.2  # a lower score keeps a track going, but starts none
 _LEAST_OVERLAP = 0.1
 _RELATED = 0.6  # the cosine of embeddings from which overlapping masks may show one object
-_ALIKE = 0.85  # and that from which masks that do not overlap may
+_ALIKE = 0.8  # and that from which masks that do not overlap may
 _SIZE_RATIO = 6.0
 _REACH = 0.15  # the share of the frame that an object may move beyond its own size
 _DRIFT = 0.03  # and how much that grows in each frame for which it is unseen
