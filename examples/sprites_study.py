@@ -8,7 +8,6 @@ PSA = "{name='psa', iterations=6, eval_iterations=12, sparsity=0.002, threshold=
 NO_ARD = ["model.grouper.sparsity=0", "model.grouper.threshold=0"]
 METHODS = {
     "Additive AE": ("sprites_additive_ae_quick", []),
-    "MONet": ("sprites_monet_quick", []),
     "SA": ("sprites_sa_quick", []),
     "SA-NoA": ("sprites_sa_noa_quick", []),
     "PSA": ("sprites_psa_quick", [f"model.grouper={PSA}"]),

@@ -123,7 +123,7 @@ def small(tiny_dino):
     specs["diffused"] = {"name": "diffused", "inner": specs["cnn"]}
     specs["monet"] = {"name": "monet", "channels": 4, "levels": 2}
     specs["dvae"] = {"name": "dvae", "codes": 8, "channels": 8}
-    specs["mixer"] = {"name": "mixer", "hidden_dim": 16, "layers": 1}
+    specs["mixer"] = {"name": "mixer", "hidden_dim": 16, "layers": 1, "heads": 1}
     specs["window"] = {"name": "window", "hidden_dim": 16, "cells": 4}
     specs["points"] = {"name": "points", "points": 20}
     specs["transformer"] = {"name": "transformer", "width": 16, "layers": 1}

@@ -130,6 +130,12 @@ def test_a_folder_of_videos_keeps_its_rate_and_leaves_out_what_is_broken():
     assert np.abs(found - COLOURS[sliding(10)][::2, :, 12:60]).mean() < 3
 
 
+def test_a_folder_of_videos_never_trains_on_their_masks():
+    changes = {"data": "videos", "data.root": write_davis(Path("DAVIS"))}
+    clips = slotkit.open_dataset("sprites_demo", overrides=changes).clips
+    assert list(clips) == [f"JPEGImages/480p/{name}" for name in ("learn", "one", "two")]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -19,7 +19,7 @@ KINDS = ("encoder", "prior", "grouper", "decoder")
     [(k, n) for k in (*KINDS, "predictor", "refiner") for n in slotkit.available(k)],
 )
 def test_each_part_keeps_its_contract(kind, name, small):
-    getattr(testing, f"check_{kind}")(small(name))
+    getattr(testing, f"check_{kind}")(name if kind == "predictor" else small(name))
 
 
 @pytest.mark.parametrize(

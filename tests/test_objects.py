@@ -27,7 +27,9 @@ BOXES = {"red": [(12, 12, 40, 36), (72, 60, 96, 84)], "blue": [(20, 56, 44, 80)]
 @pytest.fixture
 def model(by_colour):
     """Groups by colour, so its right answer on a drawing is known."""
-    return slotkit.load(by_colour, ["model.num_slots=3", "model.image_size=96"])
+    config = slotkit.read_config(by_colour, ["model.num_slots=3", "model.image_size=96"])
+    Path(by_colour).write_text(config.to_toml())
+    return slotkit.load(by_colour)
 
 
 def drawing(boxes=BOXES, size=(120, 96)):

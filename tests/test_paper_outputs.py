@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
+import archives
 import slotkit
 from slotkit.metrics import Overlaps
 
@@ -114,6 +115,9 @@ def test_under_the_benchs_protocol_the_background_is_a_target_and_void_is_in_no_
     assert table.fg_ari() == pytest.approx(adjusted_rand_score(truth[objects], pred[objects]))
 
 
-def test_the_benchs_protocol_has_masks_of_256(voc):
+def test_the_benchs_protocol_has_masks_of_256_and_is_refused_on_coco(voc):
     caption = slotkit.evaluate("voc_blocks", voc, void="bench").caption
     assert "object-centric-bench's protocol, masks of 256 px" in caption
+    coco = archives.write_coco(Path("coco"), voc)
+    with pytest.raises(slotkit.SlotkitError, match="not those of object-centric-bench"):
+        slotkit.evaluate("voc_blocks", coco, void="bench", overrides=["data=coco"])

@@ -131,3 +131,14 @@ def test_a_wholly_blind_decoder_ignores_earlier_codes_in_training_alone():
             model.decoder.train(training)(grouping, f).reconstruction for f in (features, other)
         )
         assert torch.equal(a, b) == training
+
+
+def test_monet_has_its_gradients_in_bfloat16_when_a_map_shrinks_to_one_cell():
+    model, norms = slotkit.build("sprites_monet_quick", image_size=8).eval(), []
+    images = torch.rand(8, 3, 8, 8)
+    for is_mixed in (False, True, True):
+        model.zero_grad()
+        with torch.autocast("cpu", enabled=is_mixed):
+            model(images).slots.square().sum().backward()
+        norms.append(torch.stack([p.grad.norm() for p in model.grouper.parameters()]).norm().item())
+    assert norms[1:] == pytest.approx([norms[0]] * 2, rel=0.2)

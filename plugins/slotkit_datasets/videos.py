@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ from slotkit import arrays
 from slotkit.crops import resized_for_crop
 from slotkit.images import find_clips, open_photo, read_clip
 from slotkit.options import Location, Positive
+from slotkit_datasets import names
 from slotkit_datasets.clips import clip_ranges, places_of
-from slotkit_datasets.photos import view_of
+from slotkit_datasets.photos import say_count, view_of
 
 
 class Videos(slotkit.Dataset):
@@ -37,6 +38,7 @@ class Videos(slotkit.Dataset):
         self.split_name = None if is_split else "all"
         self.image_size, self._rate, self.unreadable = image_size, rate, {}
         self._sources = find_clips(root / (split or "train") if is_split else root)
+        self._leave_out_masks()
         self._frames = functools.lru_cache(64)(self._open)  # each holds a file open
         lengths = {}
         for name in self._sources:
@@ -58,6 +60,15 @@ class Videos(slotkit.Dataset):
     def digest(self, index: int) -> str:
         clip, number = self._places[index]
         return f"{self._hash(clip, 0)} {self._hash(clip, number)} {number} {self.image_size}"
+
+    def _leave_out_masks(self) -> None:
+        """A mask must never be trained on. It is a clip that is named after another."""
+        keys = {x: (names.place(PurePath(x)), names.rest(PurePath(x).name)) for x in self._sources}
+        plain = {key for x, key in keys.items() if not names.says([x], names.MASK)}
+        masks = [x for x, key in keys.items() if names.says([x], names.MASK) and key in plain]
+        say_count("Leaving out clips that are named as another's masks", masks)
+        for name in masks:
+            del self._sources[name]
 
     def _hash(self, clip: str, number: int) -> str:
         source = self._sources[clip]

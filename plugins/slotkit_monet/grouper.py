@@ -8,7 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import slotkit
-from slotkit.layers import from_patches, mlp, require_built_size, to_map, to_patches, widened
+from slotkit.layers import (
+    from_patches,
+    full_precision,
+    mlp,
+    require_built_size,
+    to_map,
+    to_patches,
+    widened,
+)
 from slotkit.options import Count, Whole
 
 _HALVINGS = 4
@@ -57,7 +65,7 @@ class MONet(slotkit.Grouper):
         widths = [reads, channels, channels, 2 * channels, 2 * channels]
         self.encode = nn.Sequential()
         for inputs, outputs in pairwise(widths):
-            self.encode.extend([nn.Conv2d(inputs, outputs, 3, 2, 1), nn.ReLU()])
+            self.encode.extend([_Convolution(inputs, outputs, 3, 2, 1), nn.ReLU()])
         cells = math.prod(math.ceil(side / patch / 2**_HALVINGS) for side in grid)
         self.encode.extend([nn.Flatten(), mlp([cells * widths[-1], 256, 2 * slot_dim])])
 
@@ -91,6 +99,16 @@ class MONet(slotkit.Grouper):
         return torch.cat([maps, mask], dim=1).contiguous(memory_format=torch.channels_last)
 
 
+class _Convolution(nn.Conv2d):
+    """On a CPU in bfloat16, torch gives a wrong gradient for a kernel over a map of one cell."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if min(maps.shape[2:]) > 1:
+            return super().forward(maps)
+        with full_precision(maps):
+            return super().forward(maps.to(self.weight.dtype))
+
+
 class UNet(nn.Module):
     """`sizes` are its input, first and output channels. Its coarsest map has `cells` cells."""
 
@@ -121,5 +139,5 @@ class UNet(nn.Module):
 
 def _block(inputs: int, outputs: int) -> nn.Module:
     # The paper uses instance norm, which fails on a 1×1 map. One group norms all channels.
-    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    convolution = _Convolution(inputs, outputs, 3, padding=1, bias=False)
     return nn.Sequential(convolution, nn.GroupNorm(1, outputs), nn.ReLU(inplace=True))

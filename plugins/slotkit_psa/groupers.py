@@ -34,6 +34,7 @@ class PSA(slotkit.Grouper):
         eval_iterations: The number of EM steps in evaluation; by default `iterations`.
         later_iterations: The number in a clip's later frames, which start from a predictor's
             slots; by default as many as in the first.
+        eval_sparsity: `sparsity` in evaluation; by default the same.
     """
 
     replayable = True
@@ -53,6 +54,7 @@ class PSA(slotkit.Grouper):
         sparsity: Share = 0.0,
         eval_iterations: Count | None = None,
         later_iterations: Count | None = None,
+        eval_sparsity: Share | None = None,
     ) -> None:
         super().__init__()
         if not self._projects_tokens:
@@ -60,7 +62,7 @@ class PSA(slotkit.Grouper):
         self.iterations, self.variance_floor, self.sample = iterations, variance_floor, sample
         self.threshold, self.sparsity = threshold, sparsity
         self.eval_iterations = eval_iterations or iterations
-        self.later_iterations = later_iterations
+        self.later_iterations, self.eval_sparsity = later_iterations, eval_sparsity
         self.temperature = temperature or slot_dim**0.5 / 2
         self.to_queries: nn.Module = nn.Identity()
         if learn_queries:
@@ -98,7 +100,6 @@ class PSA(slotkit.Grouper):
             extras=self._latent(features.extras),
         )
 
-    @torch.no_grad()
     def _latent(self, extras: slotkit.Tensors) -> slotkit.Tensors:
         """For stochastic tokens, q(z | x) as one Gaussian: that of a random token's value."""
         if "token_variances" not in extras or self.update is not None:  # a GRU leaves that space
@@ -109,7 +110,7 @@ class PSA(slotkit.Grouper):
                 weight = widened(to_values.weight)
                 means, noise = means @ weight.T, noise @ weight.square().T
         spread, centre = torch.var_mean(means, dim=1, correction=0)
-        return {"latent_means": centre, "latent_variances": spread + noise}
+        return {"latent_means": centre.detach(), "latent_variances": (spread + noise).detach()}
 
     def _fit(self, iterations: int, tokens: Tensor, *start: Tensor) -> tuple[Tensor, ...]:
         """Algorithm 1. Returns the attention A, and π, μ and σ², after the last step."""
@@ -125,14 +126,16 @@ class PSA(slotkit.Grouper):
             for w in projections
         ]
         keys, values = points[0], points[-1]
+        is_usual = self.training or self.eval_sparsity is None
+        sparsity = self.sparsity if is_usual else self.eval_sparsity
         for _ in range(iterations):
             previous = mixture.means
             queries = _in_float32(self.to_queries, _in_float32(self.norm_slots, previous))
             logits = expectation(keys, queries, mixture, self.temperature)
             attention = logits.softmax(dim=1)
             mixture = maximisation(values, attention, self.variance_floor)
-            if self.sparsity:
-                mixture.weights = sparser(mixture.weights, self.sparsity)
+            if sparsity:
+                mixture.weights = sparser(mixture.weights, sparsity)
             if self.update is not None:
                 mixture.means = _in_float32(self.update, mixture.means, previous)
         if self.threshold:
@@ -182,11 +185,12 @@ class PSAProj(PSA):
         sparsity: Share = 0.0,
         eval_iterations: Count | None = None,
         later_iterations: Count | None = None,
+        eval_sparsity: Share | None = None,
         values_are_keys: bool = False,
     ) -> None:
         shared = (iterations, temperature, variance_floor, learn_queries, update, sample)
-        counts = (eval_iterations, later_iterations)
-        super().__init__(feature_dim, slot_dim, *shared, threshold, sparsity, *counts)
+        others = (eval_iterations, later_iterations, eval_sparsity)
+        super().__init__(feature_dim, slot_dim, *shared, threshold, sparsity, *others)
         self.to_keys = nn.Linear(feature_dim, slot_dim, bias=False)
         self.to_values = None if values_are_keys else nn.Linear(feature_dim, slot_dim, bias=False)
         # The variances are estimated from the values but applied to the keys. Both maps start as

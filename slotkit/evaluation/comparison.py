@@ -63,6 +63,11 @@ class Comparison:
         if (truth := getattr(self.truth, level)) is None:
             return {}
         if level not in self._tables:
+            if self.truth.void and self.void == "bench":
+                raise SlotkitError(
+                    "This data set has its own rules for overlaps and crowds, which are not those "
+                    "of object-centric-bench. Choose another --void."
+                )
             void = self.truth.void or self.void
             self._tables[level] = {
                 source: mask_scores.overlaps(labels, truth, void)

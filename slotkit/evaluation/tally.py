@@ -60,7 +60,8 @@ def columns_of(functions: dict[str, Any], comparisons: Iterable[Comparison]) -> 
         if not columns:
             raise SlotkitError("This data set lacks the labels that eval.metrics need.")
         if isinstance(comparison, ClipComparison):
-            columns[_OBJECTS].append(len(next(iter(comparison.clip_overlaps.values())).objects))
+            table = next(iter(comparison.clip_overlaps.values()))
+            columns[_OBJECTS].append(len(table.objects) - table.has_background)
     return dict(columns)
 
 

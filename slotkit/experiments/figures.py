@@ -57,7 +57,7 @@ def figure(
     path, changes = check_figure(out), changes_of(overrides, data)
     located = locate_all(runs, changes)
     require_one_protocol({source: config for source, (config, _) in located.items()})
-    columns = []
+    columns: list[tuple[str, Sequence[Image.Image]]] = []
     for name, (source, *_) in renamed(rows_of(located), names or {}).items():
         loaded = open_model(source, changes)
         if not loaded.model.target.takes_images:
@@ -70,8 +70,8 @@ def figure(
                     raise SlotkitError(f"{source} has no {kind} masks.")
                 pictures += [_row(batch, row, x) for row, x in enumerate(batch.labels[kind])]
         photos, truths, found = zip(*pictures, strict=True)
-        columns.append((name, found))
-    plot_grid([("Image", photos), ("Truth", truths), *columns], path)
+        columns = [*(columns or [("Image", photos), ("Truth", truths)]), (name, found)]
+    plot_grid(columns, path)
     return path
 
 
