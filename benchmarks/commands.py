@@ -1,6 +1,5 @@
 """`segment` and `track` beside release 0.1.0, with every side in a process of its own."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -24,11 +23,10 @@ for _ in sys.stdin:
 
 
 def python(*words, release=None):
-    """Start Python outside the checkout. `release` is the folder of another slotkit."""
-    environment = os.environ | ({"PYTHONPATH": str(release)} if release else {})
+    """Start Python outside the checkout. `release` is the Python of another slotkit."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    arguments = [sys.executable, "-P", *map(str, words)]
-    return subprocess.Popen(arguments, env=environment, text=True, **pipes)
+    arguments = [release or sys.executable, "-P", *map(str, words)]
+    return subprocess.Popen(arguments, text=True, **pipes)
 
 
 def command(*words, release=None):

@@ -49,7 +49,9 @@ def main():
     parser.add_argument("--photos", type=Path, help="a folder of JPEG photos")
     parser.add_argument("--frames", type=Path, help="a folder of one clip's frames")
     parser.add_argument("--spot", help="a checkout of gkakogeorgiou/spot")
-    parser.add_argument("--release", type=Path, help="where pip install --target put slotkit 0.1.0")
+    parser.add_argument(
+        "--release", type=Path, help="the Python of an environment with slotkit 0.1.0"
+    )
     given = parser.parse_args()
     photos = partial(
         slotkit.open_dataset, "voc_spot", None, {"data": "folder", "data.root": given.photos}
