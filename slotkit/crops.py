@@ -44,6 +44,12 @@ def nearest_places(old: int, new: int) -> Tensor:
     return F.interpolate(places, new, mode="nearest-exact")[0, 0].long()
 
 
+def stretch_labels(labels: Tensor, shape: Sequence[int]) -> Tensor:
+    """`... H W` labels of any type at another height and width, with nothing cropped."""
+    rows, columns = map(nearest_places, labels.shape[-2:], shape)
+    return labels.index_select(-2, rows).index_select(-1, columns)
+
+
 def centre_square(maps: Tensor) -> Tensor:
     """The largest square in the middle of the last two axes."""
     side = min(maps.shape[-2:])

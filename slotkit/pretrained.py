@@ -10,7 +10,7 @@ import timm
 import torch
 import torch.nn.functional as F
 
-from slotkit._utils.errors import SlotkitError, unknown
+from slotkit._utils.errors import SlotkitError, reason_of, unknown
 from slotkit.parts.records import Tensors
 
 
@@ -81,11 +81,6 @@ def is_safetensors(path: Path) -> bool:
         return file.read(9)[8:] == b"{"  # a length, and then JSON
 
 
-def reason_of(error: BaseException) -> str:
-    """The start of another library's message, on one line."""
-    return " ".join(str(error).split())[:200] or type(error).__name__
-
-
 def _load(model: Any, path: Path, unused: tuple[str, ...]) -> None:
     if _is_npz(path):  # as Google publishes its ViTs
         model.load_pretrained(str(path))
@@ -98,8 +93,8 @@ def _load(model: Any, path: Path, unused: tuple[str, ...]) -> None:
     spare = {
         key.split(".")[0] for key in (*unused, *([heads] if isinstance(heads, str) else heads))
     }
-    for key in (key for key in missing if key.split(".")[0] not in spare):
-        raise LookupError(f"they lack {key}")
+    if needed := [key for key in missing if key.split(".")[0] not in spare]:
+        raise LookupError(f"they lack {needed[0]}")
     for key in extra:  # what lies outside the model, such as a pretraining decoder, does no harm
         if (owner := key.split(".")[0]) not in spare and hasattr(model, owner):
             raise LookupError(f"they hold {key}, which this model does not have")

@@ -55,7 +55,8 @@ def restore(module: nn.Module, saved: Tensors, source: Path, renames: Mapping[st
     saved = saved if saved.keys() <= present.keys() else renamed(saved, renames)
     unfit = [key for key in saved if key in present and saved[key].shape != present[key].shape]
     unfit += wanted.keys() - saved.keys()
-    for key in sorted(unfit or module.load_state_dict(saved, strict=False).unexpected_keys):
+    if unfit := unfit or module.load_state_dict(saved, strict=False).unexpected_keys:
+        key = min(unfit)
         there, here = (tuple(s[key].shape) if key in s else "absent" for s in (saved, present))
         raise SlotkitError(
             f"The {key.split('.')[0]} in {source} was trained with other settings: {key} is "

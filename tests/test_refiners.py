@@ -43,3 +43,11 @@ def test_eval_refines_only_when_asked_and_always_says_which(cli, voc):
     assert refined["protocol"]["refine"]["name"] == "edges"
     assert refined["scores"]["attention"]["mbo_i"] > plain["scores"]["attention"]["mbo_i"]
     assert "unrefined" in cli("eval", "voc_blocks", "--data", voc)[1]
+
+
+def test_empty_masks_stay_empty_and_change_no_other():
+    images, masks = torch.rand(2, 3, 12, 16), torch.rand(2, 4, 3, 4) / 4
+    masks[0, 1], masks[1] = 0, 0
+    refined = Edges()(images, masks)
+    assert not refined[0, 1].any() and not refined[1].any()
+    assert torch.equal(refined[:1, [0, 2, 3]], Edges()(images[:1], masks[:1, [0, 2, 3]]))

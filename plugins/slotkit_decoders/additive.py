@@ -10,7 +10,7 @@ import slotkit
 from slotkit.layers import compete, in_chunks, is_recording
 
 
-class Mixer:
+class ActiveSlots:
     """Gathers a batch's `A` active slots into one list, `A S`, and mixes their results by image.
 
     A compiled or CUDA-graph step needs fixed shapes. There every slot is decoded, and the inactive
@@ -20,7 +20,7 @@ class Mixer:
     def __init__(self, slots: Tensor, active: Tensor | None, ground: bool) -> None:
         self._shape, self._active, self._ground = slots.shape[:2], active, ground
         self._rows = None if active is None or is_recording() else active.flatten().nonzero()[:, 0]
-        self.slots = self.listed(slots)
+        self.vectors = self.listed(slots)
 
     def spread(self, values: Tensor) -> Tensor:
         """`A ...` as `B K ...`, with zeros for the slots that were skipped."""
@@ -73,7 +73,7 @@ class Additive(slotkit.Decoder):
         self, slots: Tensor, active: Tensor | None, size: Sequence[int]
     ) -> slotkit.Decoding:
         def decode(slots: Tensor, active: Tensor | None = None) -> list[Tensor]:
-            found = self._decode(Mixer(slots, active, self.ground), size)
+            found = self._decode(ActiveSlots(slots, active, self.ground), size)
             return [x for x in (found.reconstruction, found.masks, found.layers) if x is not None]
 
         given = [slots] if active is None else [slots, active]
@@ -83,4 +83,4 @@ class Additive(slotkit.Decoder):
         )
 
     @abstractmethod
-    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding: ...
+    def _decode(self, active_slots: ActiveSlots, size: Sequence[int]) -> slotkit.Decoding: ...

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 import slotkit
 from slotkit.layers import LinearPositions, mlp, require_built_size, widened
 from slotkit.options import Count
-from slotkit_decoders.additive import Additive, Mixer
+from slotkit_decoders.additive import ActiveSlots, Additive
 from slotkit_decoders.enlarger import Enlarger
 
 
@@ -41,10 +41,10 @@ class BroadcastDecoder(Additive):
         widths = (slot_dim, channels, target_dim + 1)
         self.convolutions = Enlarger(target_grid, 8, widths, kernel_size)
 
-    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding:
-        cells = mixer.slots[:, None] + self.positions(self.convolutions.small(size))
+    def _decode(self, active_slots: ActiveSlots, size: Sequence[int]) -> slotkit.Decoding:
+        cells = active_slots.vectors[:, None] + self.positions(self.convolutions.small(size))
         maps = widened(self.convolutions.enlarge(cells, size))
-        return mixer.compose(maps[:, :-1], maps[:, -1])
+        return active_slots.compose(maps[:, :-1], maps[:, -1])
 
 
 class ConvDecoder(slotkit.Decoder):

@@ -8,7 +8,7 @@ from torch import nn
 import slotkit
 from slotkit.layers import from_patches, mlp, require_built_size, to_map, widened
 from slotkit.options import Count
-from slotkit_decoders.additive import Additive, Mixer
+from slotkit_decoders.additive import ActiveSlots, Additive
 
 _CELLS_A_SIDE = 8
 
@@ -52,8 +52,8 @@ class DenseDecoder(Additive):
             biases[-1] = -3
             biases[:-1] = 3 * (target_kind == "pixels")
 
-    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding:
+    def _decode(self, active_slots: ActiveSlots, size: Sequence[int]) -> slotkit.Decoding:
         require_built_size("dense", self.size, size)
-        cells = self.spread(mixer.slots).unflatten(-1, (math.prod(self.grid), -1))
+        cells = self.spread(active_slots.vectors).unflatten(-1, (math.prod(self.grid), -1))
         maps = widened(from_patches(to_map(self.mlp(cells), self.grid), self.patch, size))
-        return mixer.compose(self.bound(maps[:, :-1]), maps[:, -1])
+        return active_slots.compose(self.bound(maps[:, :-1]), maps[:, -1])

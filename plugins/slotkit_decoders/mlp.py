@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import slotkit
 from slotkit.layers import LearnedPositions, LinearPositions, compete, in_chunks, to_map
 from slotkit.options import Count
-from slotkit_decoders.additive import Additive, Mixer
+from slotkit_decoders.additive import ActiveSlots, Additive
 
 _POSITION_GAIN = 10.0  # scales the position code up, so that sharp edges are learned sooner
 
@@ -78,21 +78,21 @@ class MLPDecoder(Additive):
             decode, widest = partial(self._decode_top, codes), top * len(codes) * self._width
             values, masks = in_chunks(decode, slots, *ranked, values=widest)
         else:
-            values, masks = self._decode_at(Mixer(slots, grouping.active, self.ground), codes)
+            values, masks = self._decode_at(ActiveSlots(slots, grouping.active, self.ground), codes)
         if not is_sampled:
             return _as_maps(values, masks, size)
         values, target = values.mT[:, :, None], features.target.flatten(2)[:, :, None, chosen]
         losses = {"reconstruction": self.target.loss(values, target)}
         return slotkit.Decoding(reconstruction=values, losses=losses)
 
-    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding:
-        return _as_maps(*self._decode_at(mixer, self.positions(size)), size)
+    def _decode(self, active_slots: ActiveSlots, size: Sequence[int]) -> slotkit.Decoding:
+        return _as_maps(*self._decode_at(active_slots, self.positions(size)), size)
 
-    def _decode_at(self, mixer: Mixer, codes: Tensor) -> tuple[Tensor, Tensor]:
+    def _decode_at(self, active_slots: ActiveSlots, codes: Tensor) -> tuple[Tensor, Tensor]:
         """Values `B N C` and masks `B K N` at the positions with these codes."""
-        hidden, logits = self._hidden_and_logits(self.first(mixer.slots)[:, None], codes)
-        masks = mixer.masks(logits)
-        return self._values(mixer.mix(masks[..., None], hidden), masks), masks
+        hidden, logits = self._hidden_and_logits(self.first(active_slots.vectors)[:, None], codes)
+        masks = active_slots.masks(logits)
+        return self._values(active_slots.mix(masks[..., None], hidden), masks), masks
 
     def _decode_top(
         self, codes: Tensor, slots: Tensor, attention: Tensor, indices: Tensor

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import slotkit
 from slotkit.layers import full_precision, mlp, widened
 from slotkit.options import Count, NonNegative, Positive
-from slotkit_decoders.additive import Additive, Mixer
+from slotkit_decoders.additive import ActiveSlots, Additive
 
 _LOGIT_GAIN = 5.0  # scales the masks' logits up, so that sharp edges are learned sooner
 
@@ -69,19 +69,23 @@ class WindowDecoder(Additive):
         losses = {"centre": self.centre_weight * (areas.detach().clamp_max(1) * error).mean()}
         if not self.training:
             return attrs.evolve(super().forward(grouping, features), losses=losses)
-        mixer = Mixer(grouping.slots, grouping.active, self.ground)
-        return attrs.evolve(self._draw(mixer, mixer.listed(centres), size), losses=losses)
+        active_slots = ActiveSlots(grouping.slots, grouping.active, self.ground)
+        return attrs.evolve(
+            self._draw(active_slots, active_slots.listed(centres), size), losses=losses
+        )
 
     def _centres(self, slots: Tensor) -> Tensor:
         """`(y, x)` from -0.5 to 0.5. In bfloat16 they would be coarser than a tenth of a pixel."""
         with full_precision(slots):
             return 0.25 * widened(self.to_centre(slots.to(self.to_centre.weight.dtype)))
 
-    def _decode(self, mixer: Mixer, size: Sequence[int]) -> slotkit.Decoding:
-        return self._draw(mixer, self._centres(mixer.slots), size)
+    def _decode(self, active_slots: ActiveSlots, size: Sequence[int]) -> slotkit.Decoding:
+        return self._draw(active_slots, self._centres(active_slots.vectors), size)
 
-    def _draw(self, mixer: Mixer, centres: Tensor, size: Sequence[int]) -> slotkit.Decoding:
-        hidden = self.mlp(mixer.slots)
+    def _draw(
+        self, active_slots: ActiveSlots, centres: Tensor, size: Sequence[int]
+    ) -> slotkit.Decoding:
+        hidden = self.mlp(active_slots.vectors)
         windows = widened(self.to_window(hidden)).unflatten(1, (-1, self.cells, self.cells))
         plain = widened(self.to_plain(hidden))[..., None, None]
         rows, columns = map(self._tents, centres.unbind(1), size)
@@ -89,15 +93,14 @@ class WindowDecoder(Additive):
             placed = rows[:, None] @ windows @ columns[:, None].mT
         colours = plain[:, 1:] + placed[:, 1:] if placed.shape[1] > 1 else plain[:, 1:]
         logits = _LOGIT_GAIN * (plain[:, 0] + placed[:, 0])
-        return mixer.compose(colours.expand(-1, -1, *size), logits)
+        return active_slots.compose(colours.expand(-1, -1, *size), logits)
 
     def _tents(self, centres: Tensor, length: int) -> Tensor:
         """The weights of linear interpolation from a window's cells to pixels, `A length cells`."""
         pixels = _cell_centres(length, centres)
         places = (pixels - centres[:, None]) * (self.cells / self.side) + (self.cells - 1) / 2
-        return (
-            1 - (places[..., None] - torch.arange(self.cells, device=centres.device)).abs()
-        ).relu()
+        cells = torch.arange(self.cells, device=centres.device)
+        return (1 - (places[..., None] - cells).abs()).relu()
 
 
 def _cell_centres(length: int, like: Tensor) -> Tensor:

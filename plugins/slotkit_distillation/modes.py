@@ -41,9 +41,8 @@ class Modes(slotkit.Prior):
         with torch.no_grad(), full_precision(tokens):
             points = F.normalize(widened(tokens), dim=-1)
             distances = (1 - points @ points.mT).clamp_min(0)
-            worth = (-self.sharpness * distances).clamp_min(_LEAST_LOGIT).exp().sum(
-                dim=-1
-            ) ** self.density
+            closeness = (-self.sharpness * distances).clamp_min_(_LEAST_LOGIT).exp_()
+            worth = closeness.sum(dim=-1) ** self.density
             nearest, chosen = torch.full_like(worth, 2), []
             for _ in range(num_slots):
                 chosen.append((worth * nearest).argmax(dim=-1))

@@ -93,7 +93,7 @@ class Dino(slotkit.Encoder):
             self.depths = {f"tuned.{name}": n for name, n in self.tuned.depths().items()}
         self.layers = Layers(self.backbone, layers, means, projection) if layers else None
         self.standardise_target = standardise_target
-        self.has_salience, self.gives = salience, ("salience",) * salience + ("keys",) * keys
+        self.gives = ("salience",) * salience + ("keys",) * keys
         token_dim = self.layers.width if self.layers else self.backbone.width
         grid = self.backbone.grid(image_size, image_size)
         self.components = PrincipalComponents(token_dim, components) if components else None
@@ -117,7 +117,7 @@ class Dino(slotkit.Encoder):
     def precompute(self, images: Tensor, shared: dict[Any, Any]) -> slotkit.Tensors:
         backbone = self._frozen_backbone()
         found = {"tokens": self._tokens(backbone, images, shared)}
-        if self.has_salience:
+        if "salience" in self.gives:
             found["salience"] = backbone.salience(images, shared)
         if "keys" in self.gives:
             found["keys"] = _compact(backbone.keys(images, backbone.depth, shared))
@@ -160,9 +160,7 @@ class Dino(slotkit.Encoder):
 
     def fingerprint(self) -> str:
         backbone, layers = self._frozen_backbone(), self.layers and self.layers.fingerprint()
-        settings = f"{self.image_size} {self.has_salience} {layers}" + " keys" * (
-            "keys" in self.gives
-        )
+        settings = f"{self.image_size} {self.gives} {layers}"
         if (block := self._cached_block()) is not None:
             settings += f" state {block}"
         return f"{backbone.source[0]} {backbone.digest} {settings}"

@@ -43,14 +43,22 @@ class Edges(slotkit.Refiner):
     def forward(self, images: Tensor, masks: Tensor) -> Tensor:
         size = shrunk(images.shape[2:], self.size / images.shape[2:].numel() ** 0.5)
         images = F.interpolate(widened(images), size, mode="bilinear", antialias=True)
-        masks = F.interpolate(widened(masks).contiguous(), size, mode="bilinear")
         # On a CPU, refine one image at a time, so that it stays in the processor's cache.
         chunk = 1 if images.is_cpu else len(images)
-        pairs = zip(images.contiguous().split(chunk), masks.split(chunk), strict=True)
+        pairs = zip(images.contiguous().split(chunk), widened(masks).split(chunk), strict=True)
         return torch.cat([self._refine(*pair) for pair in pairs])
 
     def _refine(self, images: Tensor, masks: Tensor) -> Tensor:
-        weights = self._weights(images)
+        """An unused slot's mask is empty, and would stay so. Only the others are worked on."""
+        refined = masks.new_zeros(*masks.shape[:2], *images.shape[2:])
+        if (is_used := masks.flatten(2).any(dim=2).any(dim=0)).any():
+            enlarged = F.interpolate(
+                masks[:, is_used].contiguous(), images.shape[2:], mode="bilinear"
+            )
+            refined[:, is_used] = self._averaged(self._weights(images), enlarged)
+        return refined
+
+    def _averaged(self, weights: Tensor, masks: Tensor) -> Tensor:
         for _ in range(self.iterations):
             neighbours, masks = self._neighbours(masks), torch.zeros_like(masks)
             for weight, neighbour in zip(weights, neighbours, strict=True):

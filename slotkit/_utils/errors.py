@@ -24,3 +24,8 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> SlotkitError:
     guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
     listing = f"Choose from: {', '.join(choices)}." if choices else "There are none."
     return SlotkitError(f"Unknown {what} '{name}'.{guess} {listing}")
+
+
+def reason_of(error: BaseException) -> str:
+    """The start of another library's message, on one line."""
+    return " ".join(str(error).split())[:200] or type(error).__name__

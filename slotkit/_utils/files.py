@@ -36,6 +36,12 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def counting_order(name: str) -> list[str | int]:
+    """A sort key that puts `2.jpg` before `10.jpg`."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+
+
 def check_destination(
     file: str | PathLike[str], suffix: str, is_ours: Callable[[Path], bool]
 ) -> Path:

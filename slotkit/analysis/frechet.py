@@ -16,7 +16,7 @@ from torch import Tensor
 
 from slotkit import options
 from slotkit._utils.console import progress
-from slotkit._utils.errors import SlotkitError
+from slotkit._utils.errors import SlotkitError, reason_of
 from slotkit.analysis import generation
 from slotkit.config.merging import Overrides, changes_of
 from slotkit.config.schema import Source
@@ -24,7 +24,7 @@ from slotkit.data.splits import open_dataset
 from slotkit.images.photos import as_bytes
 from slotkit.inference import open_model
 from slotkit.model import Model
-from slotkit.pretrained import read_state, reason_of, timm_model
+from slotkit.pretrained import read_state, timm_model
 
 
 @attrs.frozen(kw_only=True)

@@ -46,9 +46,8 @@ def object_slots(
                     if name in dataset.factors:  # the objects are labelled in their order there
                         value = dataset.factors[name][index, label - 1]
                     elif name == "box":
-                        value = (
-                            masks_to_boxes(inside[None])[0].numpy() + np.array([0, 0, 1, 1])
-                        ) / _SIDE
+                        corners = masks_to_boxes(inside[None])[0].numpy()
+                        value = (corners + np.array([0, 0, 1, 1])) / _SIDE
                     else:
                         value = str(int(truth.classes[row][inside].mode().values))  # type: ignore[index]
                     columns[name].append(value)

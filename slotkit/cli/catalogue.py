@@ -14,8 +14,8 @@ from slotkit.registry import KINDS, SIZES, Entry, installed
 def listing(wanted: Sequence[str]) -> Iterator[str]:
     """A line for each part; and for parts wanted by kind or name, a line for each option too."""
     entries = [entry for kind in KINDS for entry in installed().of_kind(kind)]
-    for word in set(wanted) - {*KINDS, *(entry.name for entry in entries)}:
-        raise unknown("kind or part", word, KINDS)
+    if wrong := set(wanted) - {*KINDS, *(entry.name for entry in entries)}:
+        raise unknown("kind or part", min(wrong), KINDS)
     entries = [entry for entry in entries if not wanted or {entry.kind, entry.name} & {*wanted}]
     width = max((len(entry.name) for entry in entries), default=0)
     for entry in entries:

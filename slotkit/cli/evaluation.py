@@ -47,8 +47,10 @@ def evaluate(
     """
     files = {"report": report, "csv": csv, "picture": picture}
     if objects:
-        for flag in (flag for flag, value in (files | {"void": void}).items() if value):
-            raise slotkit.SlotkitError(f"--{flag} is for scores of masks, so not for --objects.")
+        if flags := [flag for flag, value in (files | {"void": void}).items() if value]:
+            raise slotkit.SlotkitError(
+                f"--{flags[0]} is for scores of masks, so not for --objects."
+            )
         scored = slotkit.score_objects(run, data, split=split, zoom=zoom, overrides=overrides)
         print_result(scored, tables.print_object_scores, json)
         return report_unreadable(scored.unreadable)
@@ -166,8 +168,8 @@ def figure(
 
 def _names(words: Sequence[str]) -> dict[str, str]:
     """A sweep's rows have = in their names, so the last one parts the old name from the new."""
-    for word in (word for word in words if "=" not in word):
-        raise slotkit.SlotkitError(f"--name takes OLD=NEW, not '{word}'.")
+    if wrong := [word for word in words if "=" not in word]:
+        raise slotkit.SlotkitError(f"--name takes OLD=NEW, not '{wrong[0]}'.")
     return dict(word.rsplit("=", 1) for word in words)
 
 

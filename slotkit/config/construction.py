@@ -34,7 +34,7 @@ def resolve(kind: str, spec: Spec, where: str, nearby: Sequence[str] = ()) -> di
         )
     factory = installed().find(kind, name).load()
     _refuse_moved_keys(factory, given, where, nearby)
-    for size in given.keys() & MODEL_SIZES:
+    if size := min(given.keys() & MODEL_SIZES, default=None):
         raise SlotkitError(f"{where}.{size} is shared by all parts: set model.{size} instead.")
     if kind == "dataset" and "root" in given and "root" not in options.keywords(factory):
         raise SlotkitError(f"The data set '{name}' reads no files, so it takes no --data.")

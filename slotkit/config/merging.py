@@ -78,8 +78,8 @@ def parse_grid(grid: Mapping[str, Any] | Iterable[str]) -> dict[str, list[Any]]:
         # A key may repeat, since a shell expands seed={0..2} into three arguments.
         for key, text in _assignments(grid):
             parsed.setdefault(key, []).extend(map(_parse_value, _split_at_commas(text)))
-    for key in (key for key, values in parsed.items() if not values):
-        raise SlotkitError(f"The grid has no value for {key}.")
+    if empty := [key for key, values in parsed.items() if not values]:
+        raise SlotkitError(f"The grid has no value for {empty[0]}.")
     return parsed
 
 

@@ -165,7 +165,8 @@ def read_config(source: Source, overrides: Overrides = ()) -> Config:
     defaults = merge(_BLANK, installed().defaults["config"])
     source = source.to_table() if isinstance(source, Config) else source
     table = layered(defaults, source, overrides)
-    for key in table.keys() - attrs.fields_dict(Config).keys():
+    if wrong := table.keys() - attrs.fields_dict(Config).keys():
+        key = min(wrong)
         sections = {"model": ModelConfig, "train": TrainConfig, "eval": EvalConfig}
         homes = [f"{name}.{key}" for name, cls in sections.items() if key in attrs.fields_dict(cls)]
         raise unknown("config key", key, homes or attrs.fields_dict(Config))
@@ -190,8 +191,8 @@ def read_config(source: Source, overrides: Overrides = ()) -> Config:
 
 
 def _model(table: Table) -> ModelConfig:
-    for key in table.keys() - attrs.fields_dict(ModelConfig).keys():
-        raise unknown("option of model:", key, attrs.fields_dict(ModelConfig))
+    if wrong := table.keys() - attrs.fields_dict(ModelConfig).keys():
+        raise unknown("option of model:", min(wrong), attrs.fields_dict(ModelConfig))
     parts: Table = {kind: _listed(kind, table.get(kind), f"model.{kind}") for kind in STAGE_KINDS}
     for kind in MODEL_PARTS:
         is_absent = kind in ("predictor", "decoder") and table.get(kind) in (None, "none")

@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from slotkit._utils.errors import SlotkitError
+from slotkit._utils.errors import SlotkitError, reason_of
 from slotkit.parts.records import Tensors
-from slotkit.pretrained import is_safetensors, reason_of
+from slotkit.pretrained import is_safetensors
 
 
 class Checkpoint:

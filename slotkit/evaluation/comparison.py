@@ -11,7 +11,6 @@ from slotkit._utils.errors import SlotkitError
 from slotkit.config.schema import EvalConfig
 from slotkit.data.dataset import Dataset, Truth
 from slotkit.data.loader import Batch
-from slotkit.evaluation.whole_images import WholeImages
 from slotkit.images.photos import as_floats
 from slotkit.inference import LoadedModel
 from slotkit.metrics import mask_scores
@@ -105,13 +104,14 @@ class ModelComparison(Comparison):
             raise SlotkitError(
                 "This model's inputs are not images, so there are no edges to refine along."
             )
-        size = (self._size, self._size) if self.takes_images else None
-        if isinstance(self.dataset, WholeImages):
-            size = self.dataset.label_size(self.indices[0], self._size)
+        size = self._label_size() if self.takes_images else None
         return {
             source: to_labels(refiner(inputs, masks) if refiner else masks, size or masks.shape[2:])
             for source, masks in sources.items()
         }
+
+    def _label_size(self) -> tuple[int, int]:
+        return self._size, self._size
 
     @functools.cached_property
     def reconstruction(self) -> Tensor:  # type: ignore[override]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from slotkit._utils.console import say
 from slotkit._utils.errors import SlotkitError
-from slotkit.crops import centre_square, crop_labels, nearest_places, resized_for_crop
+from slotkit.crops import centre_square, crop_labels, resized_for_crop, stretch_labels
 from slotkit.data.dataset import Dataset
 from slotkit.evaluation.mask_arrays import read_entry, read_file
 from slotkit.metrics.labels import external_labels
@@ -81,8 +81,7 @@ class MaskFiles:
             mask, _ = interpret(self._readers[index](), self._layout, size)
         if mask.ndim == 3:
             return external_labels(mask[None], size)[0].int() + 1
-        rows, columns = map(nearest_places, mask.shape, size)
-        return mask[rows][:, columns].int()
+        return stretch_labels(mask.int(), size)
 
     def labels(self, index: int, size: int) -> Tensor:
         """The labels of the image's centre crop, `size` pixels a side."""

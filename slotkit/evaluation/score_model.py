@@ -21,7 +21,7 @@ from slotkit.evaluation.clips import ClipComparison, frame_size, tracked_labels
 from slotkit.evaluation.comparison import Comparison, ModelComparison
 from slotkit.evaluation.report import Report
 from slotkit.evaluation.tally import Outputs, columns_of, metrics_of, tally
-from slotkit.evaluation.whole_images import WholeImages
+from slotkit.evaluation.whole_images import WholeComparison, WholeImages
 from slotkit.inference import LoadedModel, open_model
 from slotkit.metrics.collapse import ONE_SLOT, is_one_slot
 from slotkit.model import Model
@@ -96,7 +96,7 @@ def warn_of_collapse(loaded: LoadedModel, dataset: Dataset) -> None:
     scored = dataset.scored_subset(loaded.config.eval.images)
     for index in scored[scattered(len(scored), _PICTURED_ROWS)].tolist():
         masks = next(iter(loaded.output(dataset, [index]).masks.values()), None)
-        # for a healthy model, the first image settles it
+        # For a healthy model, the first image settles it.
         if masks is None or not is_one_slot(masks):
             return
     warn(f"The slots have collapsed: {ONE_SLOT}.")
@@ -104,13 +104,13 @@ def warn_of_collapse(loaded: LoadedModel, dataset: Dataset) -> None:
 
 def try_scoring(loaded: LoadedModel, dataset: Dataset) -> None:
     """Score a single image, to raise any error in the config early."""
-    first, seen = dataset.scored_subset(1).tolist(), _as_seen(loaded, dataset)
+    first, (seen, kind) = dataset.scored_subset(1).tolist(), _as_seen(loaded, dataset)
     with loaded.model.evaluating():
         batch = loaded.loader(seen, keep=False)([(first[0], 0)])
         comparison = (
             _compare_clip(loaded, dataset, first, iter([batch]))
             if dataset.clips
-            else ModelComparison(seen, first, loaded, batch)
+            else kind(seen, first, loaded, batch)
         )
         columns_of(metrics_of(loaded.config, dataset), [comparison])
 
@@ -131,7 +131,7 @@ def _compare(
     if not dataset.clips:
         yield from compare_images(loaded, dataset, indices, label)
         return
-    clips, seen = list(dataset.clips.values()), _as_seen(loaded, dataset)
+    clips, (seen, _) = list(dataset.clips.values()), _as_seen(loaded, dataset)
     frames = [frame for index in indices for frame in clips[index]]
     batches = (batch for _, batch in loaded.batches(seen, frames, label, alone=True))
     for index in indices:
@@ -142,9 +142,9 @@ def _compare(
 def compare_images(
     loaded: LoadedModel, dataset: Dataset, indices: Sequence[int], label: str
 ) -> Iterator[Comparison]:
-    seen = _as_seen(loaded, dataset)
+    seen, kind = _as_seen(loaded, dataset)
     for chunk, batch in loaded.batches(seen, indices, label, alone=seen is not dataset):
-        yield ModelComparison(seen, chunk, loaded, batch)
+        yield kind(seen, chunk, loaded, batch)
 
 
 def _compare_clip(
@@ -155,10 +155,12 @@ def _compare_clip(
     return ClipComparison(dataset, frames, settings, labels)
 
 
-def _as_seen(loaded: LoadedModel, dataset: Dataset) -> Dataset:
-    """The data set as the model gets it: with nothing cropped off, for clips or `eval.whole`."""
+def _as_seen(loaded: LoadedModel, dataset: Dataset) -> tuple[Dataset, type[ModelComparison]]:
+    """The images that the model gets, and their comparison: whole for clips or `eval.whole`."""
     is_whole = (loaded.config.eval.whole or dataset.clips) and dataset.size(0) is not None
-    return WholeImages(dataset, loaded.model) if is_whole else dataset
+    if is_whole:
+        return WholeImages(dataset, loaded.model), WholeComparison
+    return dataset, ModelComparison
 
 
 def _sheet(loaded: LoadedModel, dataset: Dataset, pairs: bool) -> Image.Image:

@@ -8,9 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from slotkit import images
-from slotkit.crops import nearest_places, resized_for_crop
+from slotkit.crops import resized_for_crop, stretch_labels
 from slotkit.data.dataset import Dataset, Truth
 from slotkit.data.splits import Selection
+from slotkit.evaluation.comparison import ModelComparison
 from slotkit.pipeline import Pipeline
 from slotkit.segmentation.segmenter import input_size, resized, within
 
@@ -33,16 +34,15 @@ class WholeImages(Selection):
         whole, least = self.whole(index), 2 * self._model.config.model.image_size
         is_file = isinstance(whole, Path)
         photo = images.open_photo(whole, least) if is_file else images.from_memory(whole)  # type: ignore[arg-type]
-        return resized(photo, input_size(self._model, self._whole.size(index) or photo.size[::-1]))[
-            None
-        ]
+        size = input_size(self._model, self._whole.size(index) or photo.size[::-1])
+        return resized(photo, size)[None]
 
     def truth(self, indices: Sequence[int], size: int) -> Truth:
         (index,) = indices
         truth = self.whole_truth(index)
         shape = self.label_size(index, size)
         instances, classes = (
-            None if labels is None else _resized(labels, shape)
+            None if labels is None else stretch_labels(labels, shape)
             for labels in (truth.instances, truth.classes)
         )
         return attrs.evolve(truth, instances=instances, classes=classes)
@@ -56,6 +56,10 @@ class WholeImages(Selection):
         return None  # view 0 is no crop
 
 
-def _resized(labels: Tensor, shape: tuple[int, int]) -> Tensor:
-    rows, columns = map(nearest_places, labels.shape[-2:], shape)
-    return labels.index_select(-2, rows).index_select(-1, columns)
+class WholeComparison(ModelComparison):
+    """A comparison of one whole image, whose labels keep its shape."""
+
+    dataset: WholeImages
+
+    def _label_size(self) -> tuple[int, int]:
+        return self.dataset.label_size(self.indices[0], self._size)

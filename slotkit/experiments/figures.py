@@ -80,8 +80,10 @@ def _chosen(dataset: Dataset, ids: Sequence[str]) -> list[int]:
     if len(ids) > _MOST_IMAGES:
         raise SlotkitError(f"A figure holds up to {_MOST_IMAGES} images, not {len(ids)}.")
     places = {name: index for index, name in enumerate(dataset.ids)}
-    for name in (name for name in ids if name not in places):
-        raise SlotkitError(f"This split has no image '{name}'. Its ids are as {dataset.ids[0]}.")
+    if wrong := [name for name in ids if name not in places]:
+        raise SlotkitError(
+            f"This split has no image '{wrong[0]}'. Its ids are as {dataset.ids[0]}."
+        )
     return [places[name] for name in ids] or dataset.scored_subset(_USUAL_IMAGES).tolist()
 
 

@@ -70,8 +70,8 @@ def sweep(
     if Run(out).exists():
         raise SlotkitError(f"{out} is a run. Choose another folder for the sweep.")
     grid, configs, failed = parse_grid(grid), {}, {}
-    for key in (key for key, values in grid.items() if key.startswith("eval.") and values[1:]):
-        raise SlotkitError(f"{key} does not affect training. Give it to compare, not to sweep.")
+    if keys := [key for key, values in grid.items() if key.startswith("eval.") and values[1:]]:
+        raise SlotkitError(f"{keys[0]} does not affect training. Give it to compare, not to sweep.")
     # The data's path identifies a run only if the grid varies it. Otherwise another path just means
     # that the data has moved.
     by_root = len(grid.get("data.root", ())) > 1
@@ -116,8 +116,8 @@ def _combinations(
     order = sorted(grid, key=lambda key: key == "seed")
     groups: dict[str, tuple[str, ...]] = {key: (key,) for key in order}
     for keys in together:
-        for key in (key for key in keys if key not in grid):
-            raise unknown("key of the grid:", key, grid)
+        if wrong := [key for key in keys if key not in grid]:
+            raise unknown("key of the grid:", wrong[0], grid)
         joined = tuple(dict.fromkeys(other for key in keys for other in groups[key]))
         if len({len(grid[key]) for key in joined}) > 1:
             raise SlotkitError(

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from slotkit._utils.errors import SlotkitError, warn
+from slotkit._utils.files import counting_order
 from slotkit.images import decoding
 from slotkit.images.photos import MARK, find_files, find_images, from_memory
 
@@ -54,7 +54,7 @@ def find_clips(source: Path) -> dict[str, Clip]:
             folders[path.parent].append(path)
     # Pictures that lie among videos are their thumbnails, unless they outnumber them.
     clips: dict[str, Clip] = {
-        folder.relative_to(source).as_posix(): sorted(frames, key=_in_counting_order)
+        folder.relative_to(source).as_posix(): sorted(frames, key=_frame_order)
         for folder, frames in folders.items()
         if len(frames) > sum(video.parent == folder for video in videos)
     }
@@ -69,10 +69,8 @@ def find_clips(source: Path) -> dict[str, Clip]:
     return dict(sorted(clips.items()))
 
 
-def _in_counting_order(path: Path) -> list[Any]:
-    """A key that puts `2.jpg` before `10.jpg`."""
-    pieces = re.split(r"([0-9]+)", path.stem.casefold())
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+def _frame_order(path: Path) -> list[Any]:
+    return counting_order(path.stem.casefold())
 
 
 def read_clip(clip: Clip) -> Iterator[Frame]:

@@ -70,10 +70,8 @@ class Overlaps:
         """The mean IoU under the best one-to-one matching; an unmatched object scores 0."""
         if not len(self.objects):
             return np.nan
-        ious = self.ious
-        return math.fsum(ious[scipy.optimize.linear_sum_assignment(ious, maximize=True)]) / len(
-            ious
-        )
+        pairs = scipy.optimize.linear_sum_assignment(self.ious, maximize=True)
+        return math.fsum(self.ious[pairs]) / len(self.objects)
 
     def fg_ari(self) -> float:
         """The adjusted Rand index over object pixels."""

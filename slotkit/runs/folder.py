@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +16,14 @@ from torch import nn
 
 from slotkit import weights
 from slotkit._utils.errors import SlotkitError
-from slotkit._utils.files import clear_leftovers, is_foreign, read_text, sha256, write_atomically
+from slotkit._utils.files import (
+    clear_leftovers,
+    counting_order,
+    is_foreign,
+    read_text,
+    sha256,
+    write_atomically,
+)
 from slotkit.config import construction
 from slotkit.config.merging import Overrides
 from slotkit.config.migrations import FORMAT, RECORD_FILE, migrate, read_record
@@ -79,7 +85,7 @@ class Run:
                 if is_foreign(path, is_ours):
                     raise SlotkitError(f"{path} would be overwritten. Choose another folder.")
             return
-        for link in filter(Path.is_symlink, rewritten):
+        if link := next(filter(Path.is_symlink, rewritten), None):
             raise SlotkitError(f"{link} is a link, which would be replaced. Choose another folder.")
         ours, theirs = config.essence(), self.config().essence()
         changed = [
@@ -116,7 +122,7 @@ class Run:
         """Lock the folder against other trainers, and delete a killed one's unfinished files."""
         self.folder.mkdir(parents=True, exist_ok=True)
         lock_file = self.folder / ".slotkit.lock"
-        # locking truncates the file
+        # Locking empties the file, so one with any content is not ours to lock.
         if is_foreign(lock_file, lambda path: not path.stat().st_size):
             raise SlotkitError(f"{lock_file} would be overwritten. Choose another folder.")
         try:
@@ -197,9 +203,6 @@ def _config_bytes(config: Config) -> bytes:
 
 
 def runs_in(folder: Path) -> list[Path]:
-    """The runs directly inside `folder`, in natural order: `seed=2` comes before `seed=10`."""
-
-    def natural(path: Path) -> list[Any]:
-        return [int(x) if n % 2 else x for n, x in enumerate(re.split(r"(\d+)", path.name))]
-
-    return sorted((record.parent for record in folder.glob(f"*/{RECORD_FILE}")), key=natural)
+    """The runs directly inside `folder`, with `seed=2` before `seed=10`."""
+    runs = (record.parent for record in folder.glob(f"*/{RECORD_FILE}"))
+    return sorted(runs, key=lambda run: counting_order(run.name))

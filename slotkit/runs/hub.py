@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from slotkit._utils.errors import SlotkitError
+from slotkit._utils.errors import SlotkitError, reason_of
 from slotkit.config.migrations import RECORD_FILE
 from slotkit.runs.folder import Run
 
@@ -36,9 +36,8 @@ def download(source: str) -> Run:
         hub.hf_hub_download(repository, RECORD_FILE, revision=revision)
         folder = hub.snapshot_download(repository, revision=revision, allow_patterns=_FILES)
     except Exception as error:  # the hub and the network each fail in their own way
-        reason = " ".join(str(error).split())[:200]
         raise SlotkitError(
             f"There is no file or run at {source}, and the Hugging Face Hub gives no slotkit run "
-            f"of that name ({reason})."
+            f"of that name ({reason_of(error)})."
         ) from error
     return Run(folder, is_download=True)

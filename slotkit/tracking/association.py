@@ -61,9 +61,8 @@ class Association:
         ids = np.zeros(len(found), np.int64)
         if sightings and known:
             affinities = _affinities(list(self._tracks.values()), sightings)
-            for row, column in zip(
-                *scipy.optimize.linear_sum_assignment(affinities, maximize=True), strict=True
-            ):
+            pairs = scipy.optimize.linear_sum_assignment(affinities, maximize=True)
+            for row, column in zip(*pairs, strict=True):
                 ids[column] = known[row] * (affinities[row, column] > 0)
         for number in set(known) - set(ids.tolist()):
             self._tracks[number].unseen += 1

@@ -177,10 +177,8 @@ class _OverlayVideo:
         import av
 
         pixels = np.asarray(found.overlay())
-        height, width = pixels.shape[:2]
-        pixels = np.pad(
-            pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge"
-        )  # as players need
+        height, width = pixels.shape[:2]  # players need even sides
+        pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         if self._stream is None:
             stream = self._container.add_stream("libx264", options={"preset": "ultrafast"})
             codec = stream.codec_context

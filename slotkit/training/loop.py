@@ -78,9 +78,8 @@ def train(
     """
     if data is None or isinstance(data, str | PathLike):
         return _train(source, changes_of(overrides, data), out)
-    if not (hasattr(data, "__len__") and hasattr(type(data), "__getitem__")) or isinstance(
-        data, IterableDataset
-    ):
+    has_indices = hasattr(data, "__len__") and hasattr(type(data), "__getitem__")
+    if not has_indices or isinstance(data, IterableDataset):
         raise SlotkitError(
             f"train takes a folder, or a Dataset with a length and indices, not a "
             f"{type(data).__name__}. Of a DataLoader, pass its dataset."

@@ -120,8 +120,8 @@ def _by_module(
     """Each parameter's value in the table `key`: that of the longest prefix of its name."""
     known = {prefix for name in names for prefix in _prefixes(name)}
     # A whole part may be named though it has no weights, so that swapping it needs no other edit.
-    for prefix in by_prefix.keys() - known - {*MODEL_PARTS, *STAGE_KINDS}:
-        raise unknown(f"module in {key}:", prefix, {p for p in known if p.count(".") < 2})
+    if wrong := by_prefix.keys() - known - {*MODEL_PARTS, *STAGE_KINDS}:
+        raise unknown(f"module in {key}:", min(wrong), {p for p in known if p.count(".") < 2})
     return {name: _of_longest_prefix(name, by_prefix, default) for name in names}
 
 
