@@ -85,7 +85,9 @@ def in_chunks(
     """
     if not batches[0].is_cpu or is_recording() or len(batches[0]) * values <= _CHUNK_VALUES:
         return function(*batches)
-    results = map(function, *(batch.split(max(1, _CHUNK_VALUES // values)) for batch in batches))
+    size, threads = max(1, _CHUNK_VALUES // values), torch.get_num_threads()
+    size = size // threads * threads or size  # batched products give each thread whole images
+    results = map(function, *(batch.split(size) for batch in batches))
     return [torch.cat(pieces) for pieces in zip(*results, strict=True)]
 
 
@@ -260,11 +262,13 @@ def _by_products(queries: Tensor, keys: Tensor, values: Tensor, causal: bool) ->
     step = max(1, _LOGITS_AT_ONCE // (size[0] * size[1]))
     if not causal:  # the softmax ignores the keys' mean, and without it the logits keep more digits
         keys = keys - keys.mean(dim=2, keepdim=True)
-    given = (queries * queries.shape[-1] ** -0.5, keys, values)
+    given = (queries * queries.shape[-1] ** -0.5, keys.mT, values)
     results = []
     for q, k, v in zip(*(x.flatten(0, 1).contiguous().split(step) for x in given), strict=True):
-        logits = q @ k.mT if future is None else (q @ k.mT).add_(future)
-        results.append(logits.softmax(dim=-1) @ v)
+        logits = q.bmm(k) if future is None else q.bmm(k).add_(future)
+        results.append(
+            torch.softmax(logits, -1, out=None if logits.requires_grad else logits).bmm(v)
+        )
     return torch.cat(results).unflatten(0, queries.shape[:2])
 
 

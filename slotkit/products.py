@@ -15,6 +15,8 @@ from torch import Tensor
 
 from slotkit.layers import full_precision
 
+_MANY_POINTS = 8192
+
 
 class Products:
     """Products with the powers of `B N S` points: `x`, or with `squares`, `[x, x²]`.
@@ -70,7 +72,7 @@ class _Product(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(rows, powers)
         ctx.pools = pools
-        return rows @ (powers if pools else powers.mT)
+        return rows @ powers if pools else _projected(rows, powers)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -78,4 +80,12 @@ class _Product(torch.autograd.Function):
         rows, powers = ctx.saved_tensors
         left, right = (rows, gradient) if ctx.pools else (gradient, rows)
         with full_precision(rows):
-            return gradient @ (powers.mT if ctx.pools else powers), None, left, right, None
+            of_rows = _projected(gradient, powers) if ctx.pools else gradient @ powers
+        return of_rows, None, left, right, None
+
+
+def _projected(rows: Tensor, powers: Tensor) -> Tensor:
+    """`rows · powersᵀ`. With very many points, a CPU computes the transpose faster."""
+    if powers.is_cpu and powers.shape[1] >= _MANY_POINTS:
+        return (powers @ rows.mT).mT.contiguous()
+    return rows @ powers.mT

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import slotkit
+from helpers import assert_same_values_and_gradients
 from slotkit_encoders.int8 import Int8Linear
 
 pytestmark = pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="needs AVX2")
@@ -70,3 +71,12 @@ def test_attention_in_bfloat16_is_close_to_float32_with_its_gradients(causal):
     ours, exact = (slotkit.layers.attention(*x, causal=causal) for x in (given.bfloat16(), given))
     assert error(ours, exact) < 0.02
     assert error(*(torch.autograd.grad(x.square().sum(), given)[0] for x in (ours, exact))) < 0.03
+
+
+@pytest.mark.parametrize("count", [50, 9000])
+def test_products_with_few_or_many_points_have_plain_values_and_gradients(count):
+    given = [torch.randn(2, n, 4, dtype=torch.float64, requires_grad=True) for n in (count, 3)]
+    points, rows = given
+    products = slotkit.products.Products(points, 3, 2)
+    fast, plain = products.pool(products.project(rows).tanh()), (rows @ points.mT).tanh() @ points
+    assert_same_values_and_gradients([fast], [plain], given)

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
-from scipy.spatial.distance import cdist
-from scipy.special import expit
 from torch import Tensor
 
 import slotkit
@@ -89,7 +87,7 @@ class Pieces(slotkit.Finder):
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Each piece that is neither background nor a speck, with its slot."""
         for slot in np.unique(labels[labels < count]).tolist():
-            numbers, _ = ndimage.label(labels == slot)
+            numbers, _ = scipy.ndimage.label(labels == slot)
             areas = np.bincount(numbers.ravel()).clip(1)
             means = np.bincount(numbers.ravel(), objectness.ravel()) / areas
             is_kept = (means >= self.threshold) & (areas >= self.least_area * labels.size / 4)
@@ -103,7 +101,7 @@ class Pieces(slotkit.Finder):
         if len(pieces) == 1:
             return pieces
         pieces = sorted(pieces, key=lambda piece: -piece.sum())
-        outlines = [np.argwhere(piece & ~ndimage.binary_erosion(piece)) for piece in pieces]
+        outlines = [np.argwhere(piece & ~scipy.ndimage.binary_erosion(piece)) for piece in pieces]
         lows, highs = (np.array([end(x, axis=0) for x in outlines]) for end in (np.min, np.max))
         side, owners = others.size**0.5, list(range(len(pieces)))
         # Each piece may join a larger one. Their boxes rule most pairs out quickly.
@@ -129,7 +127,7 @@ class Pieces(slotkit.Finder):
 
 def _shortest_line(first: np.ndarray, second: np.ndarray) -> tuple[float, tuple[np.ndarray, ...]]:
     """The least distance between two sets of cells, and an index of ten cells along it."""
-    distances = cdist(first, second)
+    distances = scipy.spatial.distance.cdist(first, second)
     start, end = np.unravel_index(distances.argmin(), distances.shape)
     line = np.linspace(first[start], second[end], 12)[1:-1].round().astype(int)
     return distances[start, end], tuple(line.T)
@@ -179,10 +177,10 @@ def _score(inside: np.ndarray, objectness: np.ndarray, shares: np.ndarray) -> fl
 
     The three factors were chosen for mask AP on 160 of COCO's training images.
     """
-    outline = inside & ~ndimage.binary_erosion(inside)
+    outline = inside & ~scipy.ndimage.binary_erosion(inside)
     on_border = 1 - outline[1:-1, 1:-1].sum() / outline.sum()
     logit = 8 * _contrast(inside, objectness) + 10 * (shares[inside].mean() - 1) - 2 * on_border
-    return float(expit(logit))
+    return float(scipy.special.expit(logit))
 
 
 def _contrast(inside: np.ndarray, objectness: np.ndarray) -> float:
@@ -193,8 +191,8 @@ def _contrast(inside: np.ndarray, objectness: np.ndarray) -> float:
 
 def _surroundings(inside: np.ndarray) -> np.ndarray:
     """The cells within two of a piece."""
-    (window,) = ndimage.find_objects(inside.view(np.uint8))
+    (window,) = scipy.ndimage.find_objects(inside.view(np.uint8))
     window = tuple(slice(max(0, side.start - 2), side.stop + 2) for side in window)
     around = np.zeros_like(inside)
-    around[window] = ndimage.binary_dilation(inside[window], iterations=2) & ~inside[window]
+    around[window] = scipy.ndimage.binary_dilation(inside[window], iterations=2) & ~inside[window]
     return around
