@@ -171,6 +171,9 @@ def test_unasked_it_zooms_only_where_objects_are_small(model, monkeypatch):
     boxes = [(x, y, x + 40, y + 40) for x, y, _, _ in dots(3)]
     assert_boxes(model.objects(drawing({"red": boxes}, (1200, 1200)), refine=False), boxes, 6)
     assert 1 < sum(views) - 1 <= 21
+    views.clear()
+    model.objects(drawing({"red": boxes}, (1200, 1200)).resize((640, 480)), refine=False)
+    assert sum(views) == 1
 
 
 def test_zooming_cuts_no_part_out_of_a_large_object(model):

@@ -29,6 +29,7 @@ _MOST_VIEWS_UNASKED = 20  # which allows a photo's quarters, and their quarters
 _CANVAS_PIXELS = 4_500_000  # outlines are drawn at this size at most, unless zooming needs more
 _VIEW = 0.6  # a zoomed view's side, as a share of its parent's, so that neighbours overlap
 _LEAST_DETAIL = 0.9  # a view needs this many of the photo's pixels across each of the model's
+_LEAST_SIDE_UNASKED = 400  # or a model with a small input would zoom into every ordinary photo
 _SURE = 0.5  # a view with no score above this calls for a closer look
 _SMALL = 0.004  # and so does such an object that is below this share of the view
 
@@ -119,7 +120,9 @@ class ObjectSearch(Segmenter):
         columns = _halves(x0, x1) if 2 * width > height else [(x0, x1)]
         rows = _halves(y0, y1) if 2 * height > width else [(y0, y1)]
         side = math.sqrt((columns[0][1] - x0) * (rows[0][1] - y0))
-        if side < _LEAST_DETAIL * self._model.config.model.image_size or min(width, height) < 2:
+        least = _LEAST_DETAIL * self._model.config.model.image_size
+        least = least if self._is_asked else max(least, _LEAST_SIDE_UNASKED)
+        if side < least or min(width, height) < 2:
             return []
         return [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
 
