@@ -11,14 +11,16 @@ from torch import Tensor
 from slotkit.images.photos import to_tensor
 
 
-def crop_photo(photo: Image.Image, size: int, place: float = 0.5) -> Tensor:
+def crop_photo(photo: Image.Image, size: int, place: float = 0.5, mirror: bool = False) -> Tensor:
     """Resize the short side to `size`, and cut a square at `place` (0 to 1) along the long one."""
     height, width = resized_for_crop((photo.height, photo.width), size)
     top, left = _corner((height, width), size, place)
     across, down = photo.width / width, photo.height / height
     right, bottom = min((left + size) * across, photo.width), min((top + size) * down, photo.height)
     box = (left * across, top * down, right, bottom)
-    return to_tensor(photo.resize((size, size), Image.Resampling.BICUBIC, box))
+    crop = photo.resize((size, size), Image.Resampling.BICUBIC, box)
+    # Pillow mirrors it, since torch would start a team of threads inside each thread that reads.
+    return to_tensor(crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror else crop)
 
 
 def crop_labels(labels: Tensor, size: int | None, shape: tuple[int, int] | None = None) -> Tensor:

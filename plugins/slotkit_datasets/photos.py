@@ -51,8 +51,8 @@ class Photos(slotkit.Dataset):
 
 def view_of(photo: Image.Image, size: int, view: int, seed: str) -> Tensor:
     """The centre crop for view 0. Any other is cut at a seeded place, and mirrored if odd."""
-    crop = crop_photo(photo, size, random.Random(f"{seed} {view}").random() if view else 0.5)
-    return crop.flip(-1) if view % 2 else crop
+    place = random.Random(f"{seed} {view}").random() if view else 0.5
+    return crop_photo(photo, size, place, mirror=view % 2 == 1)
 
 
 def is_file(path: Path) -> bool:

@@ -219,7 +219,7 @@ def bootstrap_interval(scores: Any, weights: Any = None) -> tuple[float, float]:
     scores, random = np.asarray(scores, dtype=float), np.random.default_rng(0)
     weights = np.ones_like(scores) if weights is None else np.asarray(weights)
     rows = np.flatnonzero(~np.isnan(scores))
-    draws = (random.choice(rows, len(rows)) for _ in range(2000))
-    means = [np.average(scores[draw], weights=weights[draw]) for draw in draws]
+    draws = (random.choice(rows, (20, len(rows))) for _ in range(100))  # a few at once, for speed
+    means = [np.average(scores[draw], axis=1, weights=weights[draw]) for draw in draws]
     low, high = np.percentile(means, [2.5, 97.5])
     return float(low), float(high)
