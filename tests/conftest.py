@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from slotkit_diffusion.calibration import calibrate
 if "PYTEST_XDIST_WORKER" in os.environ:  # each has a core
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+gc.set_threshold(100_000)  # as the command does, since scanning torch's objects is slow
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None

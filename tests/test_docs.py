@@ -47,6 +47,7 @@ def test_each_example_is_in_the_docs_and_runs(script, shrink, voc, monkeypatch, 
     }[script]
     if script == "segment_a_photo.py":
         Reader(shrink, voc, None, monkeypatch)  # which shrinks the default model
+    monkeypatch.setattr("slotkit.analysis.identifiability._CONTRAST_IMAGES", 1)
     monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
     runpy.run_path(str(EXAMPLES / script))
     assert printed in capsys.readouterr().out

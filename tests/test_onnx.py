@@ -25,8 +25,8 @@ def assert_same_as_torch(model, file, pixels):
 
 def test_the_distilled_model_exports_for_any_batch(shrink, voc, cli):
     changes = shrink("psa_distilled") | {"model.num_slots": 3, "eval.precision": "float32"}
-    # An untrained head's tokens are all alike. The usual mean shift would make them tie exactly.
-    changes["model.after_encoder.mean_shift.sharpness"] = 1000
+    # An untrained head's tokens lie far apart. At the usual sharpness their densities would tie.
+    changes["model.prior.sharpness"] = 5
     model = slotkit.Model(slotkit.read_config("psa_distilled", changes)).eval()
     model.save("run")
     assert cli("export", "run", "--out", "model.onnx")[0] == 0

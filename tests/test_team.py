@@ -49,15 +49,10 @@ def one(tiny):
     """A run by one process, with noise, dropout, scores and a batch that two cannot halve."""
     changes = {"batch_size": 5, "score_every": 3, "precision": "float32"}
     config = slotkit.read_config(
-        tiny | {"train": tiny["train"] | changes}, ["eval.precision=float32"]
+        tiny | {"train": tiny["train"] | changes}, ["eval.precision=float32", "device=cpu"]
     )
     Path("tiny.toml").write_text(config.to_toml())
-    subprocess.run(
-        [sys.executable, "-m", "slotkit", "train", "tiny.toml", "--out", "one"],
-        env=on_cpu("one"),
-        check=True,
-    )
-    return Path("one")
+    return slotkit.train("tiny.toml", out="one").folder
 
 
 def on_cpu(cache):
