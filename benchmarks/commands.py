@@ -7,6 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import slotkit
 from slotkit.images import find_images
 from timing import Race
 
@@ -19,6 +20,15 @@ for _ in sys.stdin:
     with tempfile.TemporaryDirectory() as out:
         getattr(slotkit, verb)(source, out=out, model=model)
     print(flush=True)
+"""
+EXPORTED = """
+import sys, numpy, onnxruntime
+from PIL import Image
+model, photo, out = sys.argv[1:]
+photo, session = Image.open(photo).convert("RGB"), onnxruntime.InferenceSession(model)
+side = session.get_inputs()[0].shape[1]
+(labels,) = session.run(["labels"], {"pixels": numpy.asarray(photo.resize((side, side)))[None]})
+Image.fromarray(labels[0]).resize(photo.size, Image.Resampling.NEAREST).save(out)
 """
 
 
@@ -51,8 +61,16 @@ def races(release, photos, frames, scratch):
         folder.mkdir()
         for photo in find_images(source)[:PHOTOS]:
             shutil.copy(photo, folder)
-    one, name = partial(command, "segment", find_images(photos)[0]), "`segment` of 0.1.0"
-    yield Race("One photo, from a cold start", 2, one, {name: partial(one, release=release)})
+    photo, name = find_images(photos)[0], "`segment` of 0.1.0"
+    one = partial(command, "segment", photo)
+    released = {name: partial(one, release=release)}
+    yield Race("One photo, from a cold start", 2, one, released)
+    exported = slotkit.export("default", out=Path(scratch, "model.onnx"))
+
+    def without_torch():
+        assert python("-c", EXPORTED, exported, photo, Path(scratch, "labels.png")).wait() == 0
+
+    yield Race("The same by the exported model, unrefined", None, without_torch, released)
     for verb, models in {
         "segment": ("default", "psa_distilled_fast"),
         "track": ("psa_video", "psa_video_fast"),
