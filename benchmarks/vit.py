@@ -21,7 +21,7 @@ def peers(name, images):
 
     vit = timm.create_model(name, pretrained=True, img_size=images.shape[-1]).eval()
     threads, pixels = torch.get_num_threads(), images.numpy()
-    graph = openvino.convert_model(vit, example_input=images, input=list(images.shape))
+    graph = openvino.convert_model(torch.export.export(vit, (images,)), input=list(images.shape))
     found = {}
     for precision, hint in {"float32": "f32", "bfloat16": "bf16"}.items():
         settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint}

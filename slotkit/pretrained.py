@@ -72,6 +72,8 @@ def read_state(path: Path) -> Tensors:
     """The tensors in a safetensors file or a torch checkpoint, with nothing in it executed."""
     if is_safetensors(path):
         return timm.models.clean_state_dict(safetensors.torch.load_file(path))
+    if not zipfile.is_zipfile(path):  # torch cannot read its older format safely
+        raise ValueError("it is neither safetensors nor a whole file of PyTorch 1.6 or later")
     return timm.models.load_state_dict(str(path), weights_only=True)
 
 

@@ -101,6 +101,9 @@ def test_nothing_in_a_weights_file_is_run():
         Backbone(AUGREG, Path("weights.pth"))
     with pytest.raises(slotkit.SlotkitError, match="Cannot load"):
         slotkit.fid("sprites_sa_quick", weights="weights.pth", overrides=["data.scenes=4"])
+    torch.save({"cls_token": MakesAFolder()}, "weights.pth", _use_new_zipfile_serialization=False)
+    with pytest.raises(slotkit.SlotkitError, match=r"PyTorch 1\.6 or later"):
+        Backbone(AUGREG, Path("weights.pth"))
     assert not Path("ran").exists()
 
 

@@ -50,9 +50,12 @@ def spot_state():
 def test_dinosaur_gives_its_authors_numbers():
     write_vit_files()
     model = given.fill(slotkit.Model(slotkit.read_config("voc_dinosaur", given.DINOSAUR)))
-    output = with_fixed_noise(model)(given.IMAGES)
+    # In float64, since one ReLU's input is so near 0 that float32 can round it to either side.
+    model.double().prior.noise = lambda *_: given.NOISE.double()
+    output = model(given.IMAGES.double())
     output.loss.backward()
-    assert_equals_stored("dinosaur", results_of(output) | {"gradient_norm": gradient_norm(model)})
+    results = results_of(output) | {"gradient_norm": gradient_norm(model)}
+    assert_equals_stored("dinosaur", {name: values.float() for name, values in results.items()})
 
 
 @pytest.mark.parametrize("stage", [1, 2])

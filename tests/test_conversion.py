@@ -57,12 +57,7 @@ def write_as_trainers_do(path):
 
 
 @pytest.mark.parametrize(
-    "write",
-    [
-        write_as_trainers_do,
-        functools.partial(safetensors.torch.save_file, STATE),
-        functools.partial(torch.save, STATE, _use_new_zipfile_serialization=False),
-    ],
+    "write", [write_as_trainers_do, functools.partial(safetensors.torch.save_file, STATE)]
 )
 def test_a_checkpoint_becomes_a_run_that_says_where_it_came_from(write, cli):
     write("theirs.pt")
@@ -86,10 +81,10 @@ class Touches:
 def test_nothing_in_a_checkpoint_is_run():
     torch.save(STATE | {"hook": Touches(open, ("ran", "w"))}, "passed_over.pt")
     slotkit.convert("toy", "passed_over.pt", out=RUN)
-    for is_zip in (True, False):
+    for is_zip, reason in {True: "mkdir", False: "before PyTorch 1.6"}.items():
         content = STATE | {"hook": Touches(os.mkdir, ("ran",))}
         torch.save(content, "refused.pt", _use_new_zipfile_serialization=is_zip)
-        with pytest.raises(slotkit.SlotkitError, match=r"as plain weights \(.*mkdir"):
+        with pytest.raises(slotkit.SlotkitError, match=rf"as plain weights \(.*{reason}"):
             slotkit.convert("toy", "refused.pt", out="other")
     assert not Path("ran").exists()
 

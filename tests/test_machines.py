@@ -33,6 +33,7 @@ def test_scores_are_in_float32_on_any_processor(tiny, has_bfloat16, monkeypatch)
 def mac(monkeypatch):
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("mps"))
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.accelerator, "current_stream", lambda: torch.Stream("cpu"))
 
 
 def test_the_key_device_chooses_the_cpu_beside_an_accelerator_and_is_not_stored(tiny, mac, voc):

@@ -50,8 +50,8 @@ class Overlaps:
         (columns, slots), (rows, labels) = _numbered(pred[ends]), _numbered(truth[ends])
         if labels[0] < 0:
             raise SlotkitError(f"The truth has negative labels. Mark pixels to ignore with {VOID}.")
-        table = np.bincount(rows * len(slots) + columns, lengths, len(labels) * len(slots))
-        table = table.astype(np.int64).reshape(len(labels), -1)
+        counts = np.bincount(rows * len(slots) + columns, lengths, len(labels) * len(slots))
+        table = counts.astype(np.int64).reshape(len(labels), -1)
         if void == "bench":  # if a crop shows no background, its code takes the first object for it
             return cls(table[labels != VOID], table.sum(axis=0), has_background=True)
         is_scored = (labels != VOID) | (void == "background")
