@@ -1,14 +1,13 @@
 """CUDA gives the CPU's values, and a replayed step gives a plain one's."""
 
 import copy
-from pathlib import Path
 
 import pytest
 import torch
 
 import slotkit
-from helpers import read_log
-from slotkit import layers, weights
+from helpers import assert_same_weights, features_of, losses
+from slotkit import layers
 from slotkit.training import stepper
 
 KINDS = ("encoder", "prior", "grouper", "decoder")
@@ -64,16 +63,49 @@ def test_each_recipe_trains_alike_replayed_or_not_and_scores_as_on_the_cpu(
     model = slotkit.train(config, out="replayed").model
     monkeypatch.setattr(stepper, "is_replayable", lambda _: False)
     slotkit.train(config, out="plain")
-    replayed, plain = (
-        [line["loss"] for line in read_log(Path(run)) if "loss" in line]
-        for run in ("replayed", "plain")
-    )
-    assert replayed == pytest.approx(plain, rel=1e-3 if precision == "float32" else 3e-2)
-    if config.data["name"] == "sprites" and config.model.prior["name"] == "farthest":
-        return  # flat colours tie for the farthest token, and rounding breaks the ties
-    on_cuda, on_cpu = slotkit.evaluate(model).scores, slotkit.evaluate(model.cpu()).scores
+    tolerance = 1e-3 if precision == "float32" else 3e-2
+    assert losses("replayed") == pytest.approx(losses("plain"), rel=tolerance)
+    copied = copy.deepcopy(model).cpu()
+    on_cuda, on_cpu = slotkit.evaluate(model).scores, slotkit.evaluate(copied).scores
+    if config.data["name"] == "sprites" and config.model.grouper["name"] == "psa_proj":
+        # After so few steps PSA's slots are nearly equal, and so are the decoder's masks. Rounding
+        # then picks each pixel's label, so those masks are compared before any is picked.
+        images = slotkit.open_dataset(config, "val").inputs(range(4), [0] * 4)
+        images = slotkit.images.as_floats(images)
+        torch.testing.assert_close(
+            model(images.cuda()).masks, copied(images).masks, atol=1e-3, rtol=0, check_device=False
+        )
+        on_cpu.pop("decoder", None)
     for source, scores in on_cpu.items():
         assert on_cuda[source] == pytest.approx(scores, rel=1e-2, abs=0.02)
+
+
+@pytest.mark.parametrize("grouper", ["sa", "psa_proj"])
+def test_a_step_that_is_compiled_and_replayed_trains_as_a_plain_one(grouper, tiny, monkeypatch):
+    """Long runs on fresh crops take this path by default."""
+    monkeypatch.setattr("torch._inductor.config.fallback_random", True)  # to draw the same noise
+    tiny["model"]["grouper"] = grouper
+    tiny["train"] |= {"steps": 10, "views": 0, "precision": "float32"}
+    torch._dynamo.utils.counters.clear()
+    slotkit.train(tiny, out="fast", overrides=["train.compile=true"])
+    assert torch._dynamo.utils.counters["inductor"]
+    monkeypatch.setattr(stepper, "is_replayable", lambda _: False)
+    slotkit.train(tiny, out="plain")
+    assert losses("fast") == pytest.approx(losses("plain"), rel=1e-3)
+
+
+@pytest.mark.parametrize("grouper", ["sa", "psa_proj"])
+def test_a_grouper_gives_the_cpus_gradients_for_thousands_of_tokens(grouper):
+    on_cpu = slotkit.build(grouper, encoder="cnn", slot_dim=16, image_size=64).grouper
+    tokens, start = torch.randn(2, 4096, 16), torch.randn(2, 5, 16)
+
+    def results(part, *given):
+        tokens, start = (values.clone().requires_grad_() for values in given)
+        slots = part(features_of(tokens), start).slots
+        return slots, *torch.autograd.grad(slots.square().sum(), [tokens, start])
+
+    on_cuda = results(copy.deepcopy(on_cpu).cuda(), tokens.cuda(), start.cuda())
+    assert max(map(distance, on_cuda, results(on_cpu, tokens, start))) < 1e-3
 
 
 def test_a_replayed_run_resumes_as_an_unbroken_one(tiny, monkeypatch):
@@ -83,8 +115,7 @@ def test_a_replayed_run_resumes_as_an_unbroken_one(tiny, monkeypatch):
         patch.setattr(slotkit.Prior, "set_step", lambda _, step: 1 / (step - 7))
         slotkit.train(tiny, out="run")
     slotkit.train(tiny, out="run")
-    saved = (weights.read(Path(run, "model.safetensors")) for run in ("run", "unbroken"))
-    torch.testing.assert_close(*saved)
+    assert_same_weights("run", "unbroken")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
