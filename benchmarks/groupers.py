@@ -79,7 +79,7 @@ def scoring_races():
         lambda: [(t.mbo(), t.miou(), t.fg_ari(), t.ari()) for t in overlaps(pred, truth)],
         {
             "a loop, and scikit-learn": lambda: list(
-                map(oracles.mask_scores, pred, truth, ["ignore"] * 16)
+                map(oracles.mask_scores, pred, truth, ["ignore"] * 16, strict=True)
             )
         },
     )

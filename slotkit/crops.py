@@ -48,7 +48,7 @@ def nearest_places(old: int, new: int) -> Tensor:
 
 def stretch_labels(labels: Tensor, shape: Sequence[int]) -> Tensor:
     """`... H W` labels of any type at another height and width, with nothing cropped."""
-    rows, columns = map(nearest_places, labels.shape[-2:], shape)
+    rows, columns = map(nearest_places, labels.shape[-2:], shape, strict=True)
     return labels.index_select(-2, rows).index_select(-1, columns)
 
 

@@ -87,7 +87,7 @@ def in_chunks(
         return function(*batches)
     size, threads = max(1, _CHUNK_VALUES // values), torch.get_num_threads()
     size = size // threads * threads or size  # batched products give each thread whole images
-    results = map(function, *(batch.split(size) for batch in batches))
+    results = map(function, *(batch.split(size) for batch in batches), strict=True)
     return [torch.cat(pieces) for pieces in zip(*results, strict=True)]
 
 
@@ -282,6 +282,6 @@ def _xformers(device: torch.device, dtype: torch.dtype, width: int) -> Any:
             probe = torch.zeros(1, 8, 1, width, device=device, dtype=dtype, requires_grad=True)
             mask = ops.LowerTriangularMask()
             ops.memory_efficient_attention(probe, probe, probe, attn_bias=mask).sum().backward()
-    except (ImportError, AttributeError, OSError, RuntimeError, ValueError):
+    except ImportError, AttributeError, OSError, RuntimeError, ValueError:
         return None
     return ops

@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import pluggy
@@ -30,12 +30,10 @@ SIZES = (*MODEL_SIZES, *_LAYOUT_SIZES, "leaves_ground", "split", "void", "_items
 hookimpl = pluggy.HookimplMarker("slotkit")
 """Marks a plug-in's `slotkit_register(registry)` function."""
 
-T = TypeVar("T")
-
 
 class _Hooks:
     @pluggy.HookspecMarker("slotkit")
-    def slotkit_register(self, registry: "Registry") -> None:
+    def slotkit_register(self, registry: Registry) -> None:
         """Add the plug-in's parts to `registry`."""
 
 
@@ -175,7 +173,7 @@ def is_recipe(source: object) -> bool:
     return source in available("recipe") and not Path(str(source), CONFIG_FILE).is_file()
 
 
-def register(kind: str, name: str) -> Callable[[T], T]:
+def register[T](kind: str, name: str) -> Callable[[T], T]:
     """A decorator that registers a part from a script or notebook.
 
     Running it again replaces the entry. A name that an installed package owns is refused.

@@ -45,7 +45,7 @@ def test_each_part_gives_the_cpus_values_and_gradients(kind, name, small):
         copy.deepcopy(model).cuda(),
     )
     expected = results(model, images)
-    assert max(map(distance, results(on_cuda, images.cuda()), expected)) < 2e-3
+    assert max(map(distance, results(on_cuda, images.cuda()), expected, strict=True)) < 2e-3
     on_cuda.zero_grad()
     with torch.autocast("cuda", torch.bfloat16):
         loss, *rest = results(on_cuda, images.cuda())
@@ -105,7 +105,7 @@ def test_a_grouper_gives_the_cpus_gradients_for_thousands_of_tokens(grouper):
         return slots, *torch.autograd.grad(slots.square().sum(), [tokens, start])
 
     on_cuda = results(copy.deepcopy(on_cpu).cuda(), tokens.cuda(), start.cuda())
-    assert max(map(distance, on_cuda, results(on_cpu, tokens, start))) < 1e-3
+    assert max(map(distance, on_cuda, results(on_cpu, tokens, start), strict=True)) < 1e-3
 
 
 def test_a_replayed_run_resumes_as_an_unbroken_one(tiny, monkeypatch):

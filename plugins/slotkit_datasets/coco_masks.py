@@ -69,7 +69,7 @@ def _is_point_or_number(item: Any) -> bool:
 def _numbers(values: Any, what: str) -> np.ndarray:
     try:
         return np.array(values, dtype=float, ndmin=1)  # null becomes NaN
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise ValueError(f"its {what} are not a list of numbers") from None
 
 

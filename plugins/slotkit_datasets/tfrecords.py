@@ -19,7 +19,7 @@ _HEADER, _CHECKSUM = 12, 4  # a header is a record's length, and that length's c
 _BYTES, _FLOATS = 1, 2
 
 
-def read_examples(path: Path) -> Generator[dict[str, np.ndarray], None, None]:
+def read_examples(path: Path) -> Generator[dict[str, np.ndarray]]:
     """Each record's features as flat arrays."""
     is_zipped = _is_zipped(path)
     with gzip.open(path) if is_zipped else path.open("rb") as file:

@@ -47,7 +47,7 @@ class TorchItems(slotkit.Dataset):
             self._uses_torch = not torch.equal(before, torch.get_rng_state())
 
     def inputs(self, indices: Sequence[int], views: Sequence[int]) -> Tensor:
-        return torch.stack(list(map(self._view, indices, views)))
+        return torch.stack(list(map(self._view, indices, views, strict=True)))
 
     def _digest(self, index: int) -> str:
         photo = self._photo(index, 0)

@@ -55,7 +55,7 @@ class Videos(slotkit.Dataset):
         self.ids = [f"{clip}/{number:05}" for clip, number in self._places]
 
     def inputs(self, indices: Sequence[int], views: Sequence[int]) -> Tensor:
-        return torch.stack(list(map(self._view, indices, views)))
+        return torch.stack(list(map(self._view, indices, views, strict=True)))
 
     def digest(self, index: int) -> str:
         clip, number = self._places[index]

@@ -88,7 +88,7 @@ class WindowDecoder(Additive):
         hidden = self.mlp(active_slots.vectors)
         windows = widened(self.to_window(hidden)).unflatten(1, (-1, self.cells, self.cells))
         plain = widened(self.to_plain(hidden))[..., None, None]
-        rows, columns = map(self._tents, centres.unbind(1), size)
+        rows, columns = map(self._tents, centres.unbind(1), size, strict=True)
         with full_precision(windows):
             placed = rows[:, None] @ windows @ columns[:, None].mT
         colours = plain[:, 1:] + placed[:, 1:] if placed.shape[1] > 1 else plain[:, 1:]

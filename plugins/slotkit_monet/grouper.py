@@ -116,7 +116,7 @@ class UNet(nn.Module):
         super().__init__()
         inputs, channels, outputs = sizes
         widths = [channels * 2 ** (level // 2) for level in range(levels)]
-        self.down = nn.ModuleList(map(_block, [inputs, *widths], widths))
+        self.down = nn.ModuleList(map(_block, [inputs, *widths[:-1]], widths, strict=True))
         self.up = nn.ModuleList(
             _block(widths[level + 1] + widths[level], widths[level])
             for level in reversed(range(levels - 1))

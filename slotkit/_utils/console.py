@@ -4,12 +4,10 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rich import progress as bars
 from rich.console import Console
 
-T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 30
 
 # Rich's markup is off, so that brackets in a file's name are printed as they are.
@@ -53,7 +51,7 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
         yield advance
 
 
-def in_batches(items: Sequence[T], size: int, label: str) -> Iterator[Sequence[T]]:
+def in_batches[T](items: Sequence[T], size: int, label: str) -> Iterator[Sequence[T]]:
     """Yield `items` in batches of `size`, and show a progress bar with this label."""
     with progress(label, len(items)) as advance:
         for start in range(0, len(items), size):

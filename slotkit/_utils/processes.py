@@ -4,7 +4,7 @@ import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import torch
@@ -14,9 +14,6 @@ from torch import Tensor
 from slotkit._utils.console import stderr
 from slotkit._utils.devices import best_device
 from slotkit._utils.errors import SlotkitError
-
-T = TypeVar("T")
-
 
 # The timeout is long, since one process may wait while another fills much more of the cache.
 _TIMEOUT = timedelta(hours=2)
@@ -43,12 +40,12 @@ class ProcessGroup:
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This process's slice of `items`, which may be empty. Nothing is padded or dropped."""
         start, stop = (len(items) * rank // self.size for rank in (self.rank, self.rank + 1))
         return items[start:stop]
 
-    def shares_of_disk_work(self, items: Sequence[T]) -> Iterator[tuple[Sequence[T], int]]:
+    def shares_of_disk_work[T](self, items: Sequence[T]) -> Iterator[tuple[Sequence[T], int]]:
         """Yield this process's share of `items`, and how many processes share them.
 
         The items are first divided among all processes. With several machines, they are then
@@ -58,7 +55,7 @@ class ProcessGroup:
         if self.local_size < self.size:
             yield items[self.local_rank :: self.local_size], self.local_size
 
-    def each(self, work: Callable[[], T]) -> list[T]:
+    def each[T](self, work: Callable[[], T]) -> list[T]:
         """Run `work` in every process, and return all the results.
 
         A SlotkitError or OSError in one process is raised in all, so that none is left waiting.
@@ -76,7 +73,7 @@ class ProcessGroup:
                 raise outcome
         return outcomes
 
-    def on_main(self, work: Callable[[], T]) -> T:
+    def on_main[T](self, work: Callable[[], T]) -> T:
         """Run `work` in the first process only, and return its result in every process."""
         return self.each(work if self.is_main else lambda: None)[0]  # type: ignore[return-value]
 

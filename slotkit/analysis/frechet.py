@@ -121,7 +121,7 @@ class _Gaussian:
         mean = self._sums / self._count
         return mean, (self._products - self._count * mean.outer(mean)) / (self._count - 1)
 
-    def distance(self, other: "_Gaussian") -> float:
+    def distance(self, other: _Gaussian) -> float:
         """The squared Fréchet distance, as in Heusel et al. 2017."""
         (mean, spread), (other_mean, other_spread) = self.moments(), other.moments()
         product = spread @ other_spread

@@ -22,7 +22,7 @@ def print_sheet(sheet: Sheet) -> None:
     _stdout.print(table)
 
 
-def print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
+def print_scores(reports: Mapping[str, slotkit.Report]) -> None:
     first = next(iter(reports.values()))
     print(printable(f"{first.caption}; 95% intervals"))
     rows = []
@@ -33,20 +33,20 @@ def print_scores(reports: Mapping[str, "slotkit.Report"]) -> None:
     print_sheet(Sheet(["source", "metric", *reports], rows))
 
 
-def print_object_scores(scored: "slotkit.ObjectScores") -> None:
+def print_object_scores(scored: slotkit.ObjectScores) -> None:
     print(printable(f"{scored.caption}; {scored.seconds:.2f} s a photo; 95% intervals"))
     rows = [(name, with_interval(x, scored.intervals[name])) for name, x in scored.scores.items()]
     print_sheet(Sheet(("metric", "score"), rows))
 
 
-def print_study(study: "slotkit.Study") -> None:
+def print_study(study: slotkit.Study) -> None:
     print(printable(study.legend))
     for sheet in study.sheets():
         print()
         print_sheet(sheet)
 
 
-def print_distances(distances: "slotkit.Distances") -> None:
+def print_distances(distances: slotkit.Distances) -> None:
     print(f"{distances.images:,} images on each side; features from {distances.network}")
     values = {
         "reconstructions (RFID)": distances.rfid,
@@ -57,7 +57,7 @@ def print_distances(distances: "slotkit.Distances") -> None:
     print_sheet(Sheet(("from real images to", "distance"), rows))
 
 
-def print_probes(probed: "slotkit.Probed") -> None:
+def print_probes(probed: slotkit.Probed) -> None:
     print(", ".join(f"{count:,} {split} images" for split, count in probed.images.items()))
     if probed.objects:
         print(", ".join(f"{count:,} {split} objects" for split, count in probed.objects.items()))

@@ -20,7 +20,7 @@ def read_record(folder: Path) -> dict[str, Any]:
         record = json.loads(read_text(path))
         is_newer = record["format"] > FORMAT
         is_whole = is_newer or all(isinstance(record[key], dict) for key in ("parts", "versions"))
-    except (json.JSONDecodeError, KeyError, TypeError):
+    except json.JSONDecodeError, KeyError, TypeError:
         is_whole = False
     if not is_whole:
         raise SlotkitError(f"{path} is damaged, or not slotkit's.")

@@ -91,7 +91,7 @@ class BatchLoader:
         """Load one batch. Without `store`, it reads from the cache but adds nothing to it."""
         return self._finish(crops, *self._read(crops), store)
 
-    def ahead(self, batches: Iterable[Sequence[Crop]]) -> Generator[Batch, None, None]:
+    def ahead(self, batches: Iterable[Sequence[Crop]]) -> Generator[Batch]:
         """Yield these batches, with a worker thread reading the next ones in the meantime.
 
         A thread is enough, since decoding and reading release the GIL. Worker processes would need

@@ -57,7 +57,7 @@ class Scenes(Dataset):
 
     def examples(self, indices: Sequence[int], views: Sequence[int]) -> Tensors:
         self._survey()
-        scenes = list(map(self._scene, indices, views))
+        scenes = list(map(self._scene, indices, views, strict=True))
         return {name: torch.stack([scene[name] for scene in scenes]) for name in scenes[0]}
 
     def _scene(self, index: int, view: int) -> Tensors:

@@ -66,9 +66,9 @@ def _pictures(comparison: Comparison, report: Report) -> Iterator[dict[str, str]
             instances, classes = comparison.truth.instances, comparison.truth.classes
             truth = classes if instances is None else instances
             if truth is not None and truth.ndim == 3:
-                columns["truth"] = list(map(truth_overlay, photos, truth))
+                columns["truth"] = list(map(truth_overlay, photos, truth, strict=True))
             for source, labels in comparison.labels.items():
-                columns[source] = list(map(label_overlay, photos, labels))
+                columns[source] = list(map(label_overlay, photos, labels, strict=True))
         if "reconstruction" in report.per_image:
             columns["reconstruction"] = tiles(comparison.reconstruction, _SIDE)
     for row in range(len(comparison.indices)):

@@ -37,7 +37,7 @@ def identify(file: IO[bytes]) -> Image.Image | TiffPage:
     image: Image.Image | TiffPage
     try:
         image = Image.open(file, formats=_FORMATS)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         if not high_bit_depth.is_tiff(file):
             raise
         image = TiffPage.of(file)

@@ -39,7 +39,7 @@ class TiffPage:
     has_others: bool
 
     @classmethod
-    def of(cls, file: IO[bytes], number: int = 0) -> "TiffPage":
+    def of(cls, file: IO[bytes], number: int = 0) -> TiffPage:
         import tifffile  # slow to import, and few photos need it
 
         file.seek(0)

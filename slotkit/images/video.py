@@ -118,7 +118,7 @@ def _opened(path: Path) -> Iterator[Any]:
     limits = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
     try:
         container = av.open(f"file:{path}", container_options=limits)
-    except (ValueError, EOFError):
+    except ValueError, EOFError:
         raise SlotkitError("it is not a video, or it is cut short before its index") from None
     with container:
         yield container

@@ -70,7 +70,7 @@ class Features(_Result):
     inputs: Tensor
     target: Tensor
     seed: int = 0
-    previous: "Grouping | None" = None
+    previous: Grouping | None = None
 
 
 @attrs.define(kw_only=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
@@ -23,7 +23,6 @@ from slotkit.segmentation.naming import Destination, common_folder, destinations
 from slotkit.segmentation.objects import Objects
 from slotkit.segmentation.segmenter import Photo, Prepared, Seen, Segmenter
 
-T = TypeVar("T")
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 _OVERLAY_SIDE = 4096
@@ -98,7 +97,7 @@ def results_of(segmenter: Segmenter, photos: Photo | Sequence[Photo]) -> Any:
     for start in range(0, len(photos), segmenter.batch_size):
         batch = photos[start : start + segmenter.batch_size]
         prepared = list(map(segmenter.prepare, batch))
-        results += map(segmenter.finish, batch, prepared, segmenter.see(prepared))
+        results += map(segmenter.finish, batch, prepared, segmenter.see(prepared), strict=True)
     return results
 
 
@@ -106,7 +105,7 @@ def is_batch(photos: object) -> bool:
     return isinstance(photos, Tensor | np.ndarray) and photos.ndim == 4 and len(photos) > 0
 
 
-def _stream(
+def _stream[T](
     segmenter: Segmenter,
     paths: list[Path],
     unreadable: dict[Path, str],

@@ -34,7 +34,7 @@ class _Track:
     def expected_mask(self) -> np.ndarray:
         return scipy.ndimage.shift(self.mask, (self.velocity * (self.unseen + 1)).round(), order=0)
 
-    def move_to(self, sighting: "_Track") -> None:
+    def move_to(self, sighting: _Track) -> None:
         # The centre of an object that is partly hidden moves without the object moving.
         trust = (1 - _MEMORY) * min(sighting.area / self.area, self.area / sighting.area)
         step = (sighting.centre - self.centre) / (self.unseen + 1)
