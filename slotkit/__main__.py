@@ -1,6 +1,8 @@
 """The entry point of the `slotkit` command, which tunes garbage collection and runs the CLI."""
 
+import atexit
 import gc
+import os
 import sys
 
 from slotkit.cli import main
@@ -10,9 +12,15 @@ def run() -> None:
     # Importing torch creates about a million objects that are never freed. The garbage collector
     # would scan them again and again, which slows both start-up and exit.
     gc.set_threshold(100_000)
-    status = main()
+    atexit.register(_leave_objects_uncollected)  # registered first, so that it runs last
+    sys.exit(main())
+
+
+def _leave_objects_uncollected() -> None:
     gc.freeze()
-    sys.exit(status)
+    # Triton, which torch imports, would now list its uncollected objects as leaks.
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 if __name__ == "__main__":

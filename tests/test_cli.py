@@ -50,6 +50,11 @@ def test_show_prints_utf_8_in_an_ascii_locale():
     assert "Zoë".encode() in printed
 
 
+def test_a_command_that_imports_the_vit_exits_in_silence():
+    command = [sys.executable, "-m", "slotkit", "show", "voc_dinosaur"]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+
+
 def test_show_prints_toml_with_the_defaults(cli):
     shown = tomllib.loads(cli("show", "voc_dinosaur", "model.grouper=psa_proj", "seed=4")[1])
     assert (shown["seed"], shown["model"]["grouper"]["iterations"]) == (4, 3)
