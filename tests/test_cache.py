@@ -10,6 +10,7 @@ import torch
 
 import slotkit
 from helpers import snapshot
+from slotkit._utils.code_hashes import code_hash
 from slotkit.data.cache import cache_folder
 from slotkit.data.loader import BatchLoader
 from slotkit.data.splits import open_dataset
@@ -120,6 +121,23 @@ def test_batches_are_read_ahead_unless_the_data_set_draws_from_torchs_generator(
     assert is_random or third_is_read.wait(60)
     assert [*levels, *(batch.inputs.mean() for batch in batches)] == [0, 1, 2, 3, 4, 5]
     assert (set(threads) == {threading.main_thread()}) == is_random
+
+
+def test_annotations_do_not_bring_a_classs_state_into_its_hash():
+    class Counting(torch.nn.Module):
+        calls: int = 0
+        helper: DefinedLater
+
+        def forward(self):
+            Counting.calls += 1
+
+    before = code_hash([Counting])
+
+    class DefinedLater: ...
+
+    Counting()()
+    assert Counting.__annotations__["helper"] is DefinedLater
+    assert code_hash([Counting]) == before
 
 
 def test_every_parts_code_has_the_same_hash_in_another_process():

@@ -85,6 +85,7 @@ def _dependencies(value: Any) -> tuple[Any, ...]:
         functions = [x for x in vars(value).values() if isinstance(x, types.FunctionType)]
         state = {name for function in functions for name in _state_names(function.__code__)}
         state.add("__hash__")  # attrs writes a number into it that differs in every process
+        state.add("__annotate_func__")  # it refers to every attribute of its class, state included
         return tuple(
             x
             for name, x in vars(value).items()
