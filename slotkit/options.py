@@ -6,9 +6,10 @@ Annotate an option with one of the types here, and a value out of range is refus
 import functools
 import inspect
 import json
+from annotationlib import Format, ForwardRef
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import pydantic
 from pydantic import AfterValidator, Field
@@ -59,7 +60,7 @@ def keywords(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     try:
         signature = inspect.signature(factory, eval_str=True)
     except NameError:  # an annotation imported only for type checkers
-        signature = inspect.signature(factory)
+        signature = inspect.signature(factory, annotation_format=Format.FORWARDREF)
     by_name = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     return {name: p for name, p in signature.parameters.items() if p.kind in by_name}
 
@@ -93,7 +94,11 @@ def checked(
 
 def conform(value: Any, annotation: Any, where: str) -> Any:
     """`value` as `annotation` describes it. Only what a config file can hold is accepted."""
-    if annotation is inspect.Parameter.empty or isinstance(annotation, str):
+    if (
+        annotation is inspect.Parameter.empty
+        or isinstance(annotation, str)
+        or _is_undefined(annotation)
+    ):
         annotation = Any
     try:
         # Validating through JSON accepts a list for a tuple and text for a path, but not "5" for 5.
@@ -126,3 +131,8 @@ def _plain(value: Any) -> Any:
 @functools.cache
 def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
     return pydantic.TypeAdapter(annotation, config=_STRICT)
+
+
+def _is_undefined(annotation: Any) -> bool:
+    """Whether it names anything that is imported only for type checkers."""
+    return isinstance(annotation, ForwardRef) or any(map(_is_undefined, get_args(annotation)))

@@ -1,8 +1,13 @@
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pytest
 
 import slotkit
 from slotkit import read_config
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 
 def test_naming_another_part_drops_its_options_and_keeps_the_rest():
@@ -88,3 +93,18 @@ def test_python_spellings_of_values_are_accepted():
     config = read_config("voc_psa", {"seed": np.int64(3), "train.lr": np.float32(0.5)})
     assert (config.seed, config.train.lr) == (3, 0.5)
     assert read_config("voc_psa", ["model.grouper.sample=True"]).model.grouper["sample"] is True
+
+
+def test_an_option_may_name_a_type_that_only_type_checkers_import():
+    @slotkit.register("after_encoder", "typed")
+    class Typed(slotkit.FeatureStage):
+        def __init__(self, count: int = 1, sizes: list[Sequence] | None = None):
+            super().__init__()
+
+    def stage(**options):
+        changes = {"model.after_encoder": {"name": "typed", **options}}
+        return read_config("voc_blocks", changes).model.after_encoder["typed"]
+
+    assert stage(sizes=[[2, 3]])["sizes"] == [[2, 3]]
+    with pytest.raises(slotkit.SlotkitError, match="count cannot be"):
+        stage(count="many")
