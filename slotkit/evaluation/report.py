@@ -54,7 +54,7 @@ class Report:
     @property
     def skipped(self) -> int:
         """How many images were left out of a score, for having no object."""
-        return int(np.isnan(list(self.columns.values())).any(axis=0).sum())
+        return int(np.isnan(np.array([*self.columns.values()])).any(axis=0).sum())
 
     @property
     def columns(self) -> dict[str, np.ndarray]:

@@ -102,6 +102,10 @@ def score_objects(
     draws = random.integers(len(indices), size=(_RESAMPLES, len(indices)))
     resampled = [_summary(matches, draw) for draw in draws]
     scores = _summary(matches, np.arange(len(indices)))
+    bounds = {
+        name: np.nanpercentile([x[name] for x in resampled], [2.5, 97.5]).tolist()
+        for name in scores
+    }
     which = f"{len(indices):,} whole {dataset.split_name or config.eval.split} images"
     how = "refined" if refine else "unrefined"
     how += "" if zoom is None else f", up to {zoom} zoomed views"
@@ -109,10 +113,7 @@ def score_objects(
         caption=f"{which} of {config.data['name']}; one class, {how}, in {precision}",
         images=len(indices),
         scores=scores,
-        intervals={
-            name: tuple(np.nanpercentile([x[name] for x in resampled], [2.5, 97.5]).tolist())
-            for name in scores
-        },
+        intervals={name: (low, high) for name, (low, high) in bounds.items()},
         seconds=seconds / len(indices),
         unreadable=dataset.unreadable,
     )

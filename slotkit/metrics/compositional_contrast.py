@@ -1,5 +1,6 @@
 """Compositional contrast (Brady et al. 2023): how much several slots affect the same output."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -9,6 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _MAX_DIRECTIONS = 32
 _DIRECTIONS_AT_ONCE = 8
+# torch itself raises this warning when forward-mode differentiation is first used.
+_TORCHS_OWN_WARNING = "`torch.jit.script` is"
 
 
 def contrast(decode: Callable[[Tensor], Tensor], slots: Tensor, relative: bool = False) -> float:
@@ -47,7 +50,8 @@ def _gradient_norms(decode: Callable[[Tensor], Tensor], slots: Tensor, slot: int
     for chunk in directions.split(_DIRECTIONS_AT_ONCE):
         tangents = slots.new_zeros(len(chunk), *slots.shape)
         tangents[:, slot] = chunk
-        with forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH):
+        with forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _TORCHS_OWN_WARNING)
             outputs = decode(forward_ad.make_dual(slots.repeat(len(chunk), 1, 1), tangents))
             slopes = forward_ad.unpack_dual(outputs).tangent
         squares.append((outputs * 0 if slopes is None else slopes).flatten(1).square().sum(dim=0))

@@ -167,7 +167,7 @@ def _are_divided_labels(mask: np.ndarray) -> bool:
     if not (np.abs(multiples - multiples.round()) <= error).all(axis=1).any():
         return False
     # Values that never exceed 0.5 would give an empty soft mask, so they are more likely labels.
-    return _is_flat(mask) or (values[-1] <= 0.5 and len(values) <= _FEW_COLOURS)
+    return _is_flat(mask) or (float(values[-1]) <= 0.5 and len(values) <= _FEW_COLOURS)
 
 
 def _is_flat(plane: np.ndarray) -> bool:

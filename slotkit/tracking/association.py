@@ -70,7 +70,7 @@ class Association:
                 del self._tracks[number]
         for place, (sighting, score) in enumerate(zip(sightings, found.scores, strict=True)):
             if ids[place]:
-                self._tracks[ids[place]].move_to(sighting)
+                self._tracks[int(ids[place])].move_to(sighting)
             elif score >= _LEAST_SCORE:
                 ids[place] = self._last_id = self._last_id + 1
                 self._tracks[self._last_id] = sighting
