@@ -92,7 +92,7 @@ def results_of(segmenter: Segmenter, photos: Photo | Sequence[Photo]) -> Any:
     if is_batch(photos):
         photos = list(photos)  # type: ignore[arg-type]
     if not isinstance(photos, list | tuple):
-        return results_of(segmenter, [photos])[0]  # type: ignore[list-item]
+        return results_of(segmenter, [photos])[0]
     results: list[Any] = []
     for start in range(0, len(photos), segmenter.batch_size):
         batch = photos[start : start + segmenter.batch_size]

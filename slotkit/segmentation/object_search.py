@@ -57,7 +57,8 @@ class ObjectSearch(Segmenter):
         size, open_photo = prepared.size, _opener(photo, prepared)
         model_pixels = self._model.config.model.image_size**2
         canvas = Canvas(within(size, max(_CANVAS_PIXELS, self._zoom * model_pixels)))
-        whole = (0, 0, *canvas.labels.shape[::-1])
+        height, width = canvas.labels.shape
+        whole = (0, 0, width, height)
         sightings = list(self._sightings(seen, whole))
         for sighting in sightings:
             canvas.paint(sighting)

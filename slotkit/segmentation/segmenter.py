@@ -21,7 +21,7 @@ from slotkit.parts.kinds import Part
 from slotkit.parts.records import Features, Grouping, Tensors
 from slotkit.pipeline import Pipeline, build_refiner
 
-Photo = str | PathLike[str] | Image.Image | Tensor | np.ndarray
+type Photo = str | PathLike[str] | Image.Image | Tensor | np.ndarray
 
 _WIDEST_ASPECT = 6  # a wider panorama is squeezed
 _DETAIL_SIDE = 640  # the refiner sees a copy with at most this number squared of pixels
