@@ -21,6 +21,7 @@ from slotkit.config.merging import Overrides, changes_of
 from slotkit.config.schema import Source, read_config
 from slotkit.data.splits import open_dataset
 from slotkit.inference import open_model
+from slotkit.metrics.mask_scores import middle_95_percent
 from slotkit.model import Model
 from slotkit.segmentation.folders import results_of
 from slotkit.segmentation.object_search import ObjectSearch
@@ -102,10 +103,6 @@ def score_objects(
     draws = random.integers(len(indices), size=(_RESAMPLES, len(indices)))
     resampled = [_summary(matches, draw) for draw in draws]
     scores = _summary(matches, np.arange(len(indices)))
-    bounds = {
-        name: np.nanpercentile([x[name] for x in resampled], [2.5, 97.5]).tolist()
-        for name in scores
-    }
     which = f"{len(indices):,} whole {dataset.split_name or config.eval.split} images"
     how = "refined" if refine else "unrefined"
     how += "" if zoom is None else f", up to {zoom} zoomed views"
@@ -113,7 +110,7 @@ def score_objects(
         caption=f"{which} of {config.data['name']}; one class, {how}, in {precision}",
         images=len(indices),
         scores=scores,
-        intervals={name: (low, high) for name, (low, high) in bounds.items()},
+        intervals={name: middle_95_percent([x[name] for x in resampled]) for name in scores},
         seconds=seconds / len(indices),
         unreadable=dataset.unreadable,
     )

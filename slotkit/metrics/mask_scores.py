@@ -221,5 +221,10 @@ def bootstrap_interval(scores: Any, weights: Any = None) -> tuple[float, float]:
     rows = np.flatnonzero(~np.isnan(scores))
     draws = (random.choice(rows, (20, len(rows))) for _ in range(100))  # a few at once, for speed
     means = [np.average(scores[draw], axis=1, weights=weights[draw]) for draw in draws]
-    low, high = np.percentile(means, [2.5, 97.5])
+    return middle_95_percent(means)
+
+
+def middle_95_percent(estimates: Any) -> tuple[float, float]:
+    """The range that holds 95% of a bootstrap's estimates, without those that are NaN."""
+    low, high = np.nanpercentile(estimates, [2.5, 97.5])
     return float(low), float(high)
