@@ -13,7 +13,7 @@ _LAST_ROUND = ["train.images=2400", "train.steps=3000"]
 
 
 def distil(*changes: str, data: Path, out: Path, rounds: int = 3) -> None:
-    """Train psa_distilled as the weights that ship were trained. The same command resumes.
+    """Train psa_distilled in rounds, like the weights that ship. The same command resumes.
 
     The first round learns from voc_best_dinov2, and each later one from the round before. The last
     is longer than the others.
